@@ -45,6 +45,20 @@ def test_contrast_loss_sees_faint_detail_but_no_glow_and_no_brightness():
     assert loss(contrast=0.5) == pytest.approx(loss() + 0.5 * losses.contrast_loss(*BATCH).item())
 
 
+def test_amplitude_loss_is_the_log_of_a_ratio_wherever_the_detail_lies():
+    noise = 0.2 * torch.randn(2, 1, 3, 256, 256, generator=torch.Generator().manual_seed(0))
+    assert losses.amplitude_loss(noise[0] / 2 + 0.3, noise[0]) == pytest.approx(np.log(2), rel=0.03)
+    assert losses.amplitude_loss(noise[1], noise[0]) < 0.05
+    assert loss(amplitude=0.5) == pytest.approx(loss() + 0.5 * losses.amplitude_loss(*BATCH).item())
+
+
+def test_colour_loss_sees_a_tint_but_no_brightness():
+    clear, redder = BATCH.clear, torch.tensor([0.09, 0, 0]).view(3, 1, 1)
+    assert losses.colour_loss(clear + 0.2, clear) < 1e-6
+    assert losses.colour_loss(clear + redder, clear) == pytest.approx(0.04, rel=1e-4)
+    assert loss(colour=2) == pytest.approx(loss() + 2 * losses.colour_loss(*BATCH).item())
+
+
 def test_laplace_mamba_loss():
     bands = sum((a - b).abs().mean() for a, b in zip(*map(laplace.split, BATCH), strict=True))
     assert loss(laplace=0.1) == pytest.approx(loss() + 0.1 * bands.item(), rel=1e-5)

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+import safetensors.torch
 import torch
 from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -266,6 +267,20 @@ def test_another_runs_folder_is_left_alone(cli, configure, tmp_path):
     state.unlink()
     cli("train", configure()).refused("holds weights")
     assert weights(configure()) == before
+
+
+def test_a_run_from_before_a_setting_existed_goes_on(cli, configure, tmp_path):
+    assert cli("train", configure(steps=2)).status == 0
+    state = tmp_path / "run" / record.STATE
+    tensors = safetensors.torch.load(state.read_bytes())
+    progress = json.loads(bytes(tensors["progress"].tolist()))
+    del progress["recipe"]["loss"]["amplitude"], progress["recipe"]["loss"]["colour"]
+    tensors["progress"] = torch.tensor(list(json.dumps(progress).encode()), dtype=torch.uint8)
+    state.write_bytes(safetensors.torch.save(tensors))
+    cli("train", configure(loss={"guided": 1, "colour": 1})).refused("other settings for loss")
+    result = cli("train", configure())
+    assert result.status == 0
+    assert "from step 2" in result.err
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
-from unhaze.documents import Document, parse_json
+from unhaze.documents import Document, parse_json, validate
 from unhaze.errors import InputError
 from unhaze.model.base import Network
 from unhaze.training.config import TrainingConfig
@@ -36,8 +36,7 @@ class State:
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         self.network = network.train()
         self.optimizer = create_optimizer(self.network, config.optimizer)
-        recipe = config.model_dump(mode="json", exclude=ADJUSTABLE | {"data": {"memory_gb"}})
-        self.progress = Progress(recipe=recipe)
+        self.progress = Progress(recipe=_recipe(config))
         self._modules = nn.ModuleDict({"network": self.network, "average": self.average})
 
     def advance(self, **fields: Any) -> None:
@@ -60,9 +59,9 @@ class State:
             ) from None
         if progress.step == 0:
             return
-        if changed := [
-            key for key, value in self.progress.recipe.items() if progress.recipe.get(key) != value
-        ]:
+        # A setting that is newer than the checkpoint gets its default.
+        stored = _recipe(validate(TrainingConfig, progress.recipe | {"output": ".", "steps": 1}, path))
+        if changed := [key for key, value in self.progress.recipe.items() if stored[key] != value]:
             raise InputError(
                 f"{path}: is from a run with other settings for {', '.join(changed)}; "
                 "put them back, or choose another `output`"
@@ -80,3 +79,7 @@ class State:
 
     def is_finite(self) -> bool:
         return all(torch.isfinite(parameter).all() for parameter in self._modules.parameters())
+
+
+def _recipe(config: TrainingConfig) -> dict[str, Any]:
+    return config.model_dump(mode="json", exclude=ADJUSTABLE | {"data": {"memory_gb"}})

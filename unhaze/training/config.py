@@ -93,6 +93,8 @@ class Loss(Section):
     laplace: Weight = 0
     guided: Weight = 0
     contrast: Weight = 0
+    amplitude: Weight = 0
+    colour: Weight = 0
 
     @model_validator(mode="after")
     def _has_some(self) -> "Loss":

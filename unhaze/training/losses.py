@@ -1,4 +1,4 @@
-"""Both papers' losses, and two of ours on what a viewer sees."""
+"""Both papers' losses, and four of ours on what a viewer sees."""
 
 from collections.abc import Callable
 
@@ -14,6 +14,8 @@ from unhaze.training.synthesis.haze import Batch
 
 # A difference from the neighbouring pixels that is just plain to see.
 FAINT = 0.015
+# And one that is not: a quarter of an 8-bit level.
+INVISIBLE = 0.001
 
 
 def fourier_loss(output: Tensor, target: Tensor) -> Tensor:
@@ -47,6 +49,26 @@ def _faint_detail(images: Tensor) -> Tensor:
     return F.softsign((grey[..., 1:-1, 1:-1] - F.avg_pool2d(grey, 3, 1)) / FAINT)
 
 
+def amplitude_loss(output: Tensor, target: Tensor) -> Tensor:
+    """How far each region's fine detail is from as strong as it should be, as the logarithm of a ratio.
+
+    The other terms ask for each detail in its place, and a network that is unsure of it settles for less.
+    """
+    return (_amplitude(output) - _amplitude(target)).abs().mean()
+
+
+def _amplitude(images: Tensor) -> Tensor:
+    grey = images.mean(1, keepdim=True)
+    detail = grey[..., 1:-1, 1:-1] - F.avg_pool2d(grey, 3, 1)
+    return (F.adaptive_avg_pool2d(detail.abs(), 8) + INVISIBLE).log()
+
+
+def colour_loss(output: Tensor, target: Tensor) -> Tensor:
+    """The error in the tint of large areas. The eye minds it far more than the same error in brightness."""
+    error = F.adaptive_avg_pool2d(output - target, 16)
+    return (error - error.mean(1, keepdim=True)).abs().mean()
+
+
 def total_loss(network: Callable[[Tensor], Tensor], batch: Batch, weights: Loss, usage: Usage) -> Tensor:
     hazy, clear = (as_seen(images, usage) for images in batch)
     output = network(hazy)
@@ -60,4 +82,8 @@ def total_loss(network: Callable[[Tensor], Tensor], batch: Batch, weights: Loss,
         loss = loss + weights.guided * rms_loss(output, clear)
     if weights.contrast:
         loss = loss + weights.contrast * contrast_loss(output, clear)
+    if weights.amplitude:
+        loss = loss + weights.amplitude * amplitude_loss(output, clear)
+    if weights.colour:
+        loss = loss + weights.colour * colour_loss(output, clear)
     return loss
