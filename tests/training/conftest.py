@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import skimage.data
 
+from unhaze.training.config import Weather
+
 TINY = {"architecture": "fourier-rwkv", "config": {"width": 4, "depths": [0, 0, 0, 1, 0, 0, 0]}}
 
 
@@ -21,6 +23,10 @@ def hazed(clear):
 def save(path, pixels):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(cv2.imencode(path.suffix.lower(), pixels)[1].tobytes())
+
+
+def only(weather):
+    return {name: float(name == weather) for name in Weather.model_fields}
 
 
 @pytest.fixture(scope="session")

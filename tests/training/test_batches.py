@@ -5,25 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from tests.training.conftest import save, scene
+from tests.training.conftest import only, save, scene
 from unhaze.errors import InputError
-from unhaze.training.config import Data, Synthesis, Weather, read_config
+from unhaze.training.config import Data, read_config
 from unhaze.training.data.batches import Batches
 from unhaze.training.data.sources import hold_out, pair_sources, training_sources
-from unhaze.training.dice import Dice
-from unhaze.training.synthesis import camera, scenes
-from unhaze.training.synthesis.haze import Air, scatter, synthesise
 
 CPU = torch.device("cpu")
-SCENES = torch.from_numpy(np.stack([scene(index) for index in range(8)])).permute(0, 3, 1, 2) / 255
-
-
-def only(weather):
-    return {name: float(name == weather) for name in Weather.model_fields}
 
 
 def first_batches(path, count=3):
@@ -31,48 +21,6 @@ def first_batches(path, count=3):
     with ThreadPoolExecutor(2) as pool:
         batches = Batches(config, config.usage, pool, CPU)
         return torch.cat([torch.cat(batches.training(step, 0, 1), 1) for step in range(count)])
-
-
-def test_scattering_model():
-    air = Air(torch.tensor([0.5, 3.0]).view(2, 1, 1, 1), torch.tensor(0.9), torch.tensor(1.0))
-    hazy, clear = scatter(SCENES[:2], air, max_gain=3)
-    t = torch.exp(-air.thickness)
-    torch.testing.assert_close(hazy, SCENES[:2] * t + 0.9 * (1 - t))
-    torch.testing.assert_close(clear[0], SCENES[0])
-    # In the thick fog, the target asks for no more than the greatest gain.
-    torch.testing.assert_close(clear[1] - 0.9, 3 * (hazy[1] - 0.9))
-
-
-@given(st.integers(0, 2**32), st.integers(16, 40), st.integers(16, 48))
-def test_any_size_gives_pictures_that_depend_on_the_seed_alone(seed, height, width):
-    images, settings = SCENES[..., :height, :width], Synthesis(noise=0.5, compression=0.5, cabin=0.5)
-    first, again, other = (
-        torch.cat(synthesise(images, None, settings, Dice([n], CPU))) for n in (seed, seed, seed + 1)
-    )
-    assert first.shape == (16, 3, height, width)
-    assert -1e-6 <= first.min() <= first.max() <= 1 + 1e-6
-    assert torch.equal(first, again)
-    assert not torch.equal(first, other)
-
-
-def test_weathers():
-    def make(weather, **settings):
-        return synthesise(
-            SCENES.repeat(4, 1, 1, 1), None, Synthesis(weather=only(weather), **settings), Dice([0], CPU)
-        )
-
-    assert torch.equal(*make("clear", noise=1, compression=1))
-    for weather in ("haze", "fog", "night"):
-        hazy, clear = make(weather, cabin=0)
-        assert (hazy.diff().abs().mean((1, 2, 3)) < clear.diff().abs().mean((1, 2, 3))).float().mean() > 0.9
-    assert make("night").hazy.mean() < 0.6 * make("haze").hazy.mean()
-    surfaces = make("clear", surfaces=1, cabin=0).clear
-    assert surfaces.std((2, 3)).median() < 0.5 * SCENES.std((2, 3)).median()
-
-
-def test_camera_faults_are_slight():
-    for fault in (camera.add_noise, camera.compress):
-        assert 1e-4 < (fault(SCENES, Dice([0], CPU)) - SCENES).abs().mean() < 0.03
 
 
 @pytest.mark.parametrize("kind", [".png", ".PNG", ".npy"])
@@ -174,11 +122,3 @@ def test_a_pair_too_small_for_a_network_is_named(configure, pairs, tmp_path):
         save(tmp_path / "data" / role / "icon.png", scene(0, 20, 1))
     with pytest.raises(InputError, match=r"icon\.png: is under the 16 pixels"):
         first_batches(configure(data={"pairs": tmp_path / "data"}))
-
-
-def test_overlays_keep_to_the_edges_and_some_are_black():
-    ink, mask = scenes.overlay(SCENES.repeat(8, 1, 1, 1), Dice([0], CPU))
-    height, width = mask.shape[2:]
-    assert not mask[..., height // 5 : -height // 5, width // 5 : -width // 5].any()
-    assert mask.amax((1, 2, 3)).gt(0).float().mean() > 0.8
-    assert 0.3 < (ink * mask).amax((1, 2, 3)).eq(0).float().mean() < 0.8

@@ -10,6 +10,19 @@ BLOCK = 8
 RGB_TO_YUV = ((0.299, 0.587, 0.114), (-0.169, -0.331, 0.5), (0.5, -0.419, -0.081))
 
 
+def saturate(images: Tensor, dice: Dice) -> Tensor:
+    """Deepen colours, often until a channel has nothing left. Pictures that share a row are treated alike."""
+    pictures = images.unflatten(1, (-1, 3))
+    amount = dice.uniform(len(images), 0.7, 1.6).clamp(min=1)[..., None]
+    return pictures.mean(2, keepdim=True).lerp(pictures, amount).flatten(1, 2)
+
+
+def blotches(like: Tensor, dice: Dice) -> Tensor:
+    """Faint patches of tint to add, as a lens and a codec leave them in fog. They change no brightness."""
+    patches = torch.cat([dice.field(like, cells) for cells in (5, 7, 6)], 1)
+    return dice.uniform(len(like), 0, 0.012) * (patches - patches.mean(1, keepdim=True))
+
+
 def add_noise(images: Tensor, dice: Dice) -> Tensor:
     """Read noise, and shot noise that grows with the light."""
     spread = dice.log_uniform(len(images), 0.001, 0.012) * (0.3 + images).sqrt()

@@ -37,6 +37,11 @@ def road_depth(images: Tensor, dice: Dice) -> Tensor:
     return 1 / torch.lerp(nearness, torch.full_like(nearness, 0.12), sky(images))
 
 
+def halved(images: Tensor) -> Tensor:
+    """Depth is smooth, so it can be worked out on a quarter of the pixels."""
+    return F.interpolate(images, scale_factor=0.5, mode="bilinear")
+
+
 def _objects(images: Tensor, dice: Dice) -> Tensor:
     """A random function of colour, so that depth changes at the outlines of things."""
     regions = F.adaptive_avg_pool2d(images, 16)

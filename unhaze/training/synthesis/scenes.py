@@ -37,9 +37,15 @@ def open_sky(images: Tensor, dice: Dice) -> Tensor:
     _, y = coordinates(images)
     roofs = F.interpolate(dice.normal(count, 1, 1, 7), (1, width))
     skyline = dice.uniform(count, 0.1, 0.55) + 0.12 * roofs + 0.02 * dice.field(images, 12)
-    blue = dice.uniform(count, 0, 1) ** 3 * images.new_tensor([0.5, 0.3, 0]).view(3, 1, 1) * (1 - y)
-    cloud = dice.uniform(count, 0.7, 1) * dice.tint(count, 0.02) * (1 + 0.03 * dice.field(images, 4))
-    return images.lerp((cloud * (1 - blue)).clamp(max=1), ((skyline - y) * height).clamp(0, 1))
+    return images.lerp(sky_colour(images, dice), ((skyline - y) * height).clamp(0, 1))
+
+
+def sky_colour(like: Tensor, dice: Dice) -> Tensor:
+    count = len(like)
+    _, y = coordinates(like)
+    blue = dice.uniform(count, 0, 1) ** 3 * like.new_tensor([0.5, 0.3, 0]).view(3, 1, 1) * (1 - y)
+    cloud = dice.uniform(count, 0.7, 1) * dice.tint(count, 0.02) * (1 + 0.03 * dice.field(like, 4))
+    return (cloud * (1 - blue)).clamp(max=1)
 
 
 def bare_surface(images: Tensor, dice: Dice) -> Tensor:
@@ -73,14 +79,27 @@ def cabin(images: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
     count = len(images)
     x, y = coordinates(images)
     across = x - dice.uniform(count, 0.35, 0.65)
-    bend = dice.uniform(count, 0, 0.4) * across**2 + 0.012 * dice.field(images, 5)
-    dashboard = y - dice.uniform(count, 0.58, 0.92) - bend
+    bend = dice.uniform(count, -0.2, 0.4) * across**2 + dice.uniform(count, 0, 0.03) * dice.field(images, 5)
+    dashboard = y - dice.uniform(count, 0.42, 0.92) - bend - dice.uniform(count, -0.15, 0.15) * across
     roof = dice.uniform(count, -0.25, 0.15) + bend - y
     pillars = across.abs() - dice.uniform(count, 0.35, 0.9) - 0.2 * y
     mirror = torch.minimum(0.13 - (x - dice.uniform(count, 0, 2)).abs(), dice.uniform(count, 0.08, 0.25) - y)
     inside = torch.maximum(torch.maximum(dashboard, roof), torch.maximum(pillars, mirror))
-    trim = torch.lerp(images.flip(2), images.mean((1, 2, 3), keepdim=True), dice.uniform(count, 0.3, 0.9))
-    return trim * dice.log_uniform(count, 0.06, 0.6), torch.sigmoid(inside * dice.uniform(count, 80, 300))
+    # Mouldings, vents and dials: large smooth parts, and a few with detail.
+    texture = images.flip(2).lerp(images.mean((2, 3), keepdim=True), dice.uniform(count, 0.2, 1))
+    texture = texture.lerp(texture.mean(1, keepdim=True), dice.uniform(count, 0.3, 1))
+    parts = torch.sigmoid(12 * (dice.field(images, 4) + 0.5))
+    shading = (1 + 0.15 * dice.field(images, 3)) * (1 - dice.uniform(count, 0, 0.9) * (1 - parts))
+    trim = (texture * shading * dice.log_uniform(count, 0.08, 1)).clamp(0, 1)
+    return trim, torch.sigmoid(inside * dice.uniform(count, 80, 400))
+
+
+def through_windscreen(views: Tensor, cabin: Tensor) -> Tensor:
+    """Squeeze each view into the rows that the mask of a cabin leaves open, so that the road still shows."""
+    x, y = coordinates(views)
+    last_row = (y * (cabin.mean(3, keepdim=True) < 0.6)).amax(2, keepdim=True).clamp(min=0.3)
+    grid = torch.stack(torch.broadcast_tensors(x, y / last_row[:, 0]), -1)
+    return F.grid_sample(views, 2 * grid - 1, padding_mode="border", align_corners=True)
 
 
 def overlay(images: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:

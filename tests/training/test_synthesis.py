@@ -1,0 +1,121 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.training.conftest import only, scene
+from unhaze.training.config import Synthesis
+from unhaze.training.dice import Dice
+from unhaze.training.synthesis import camera, scenes
+from unhaze.training.synthesis.haze import Air, scatter, synthesise
+from unhaze.training.synthesis.highway import highway
+from unhaze.training.synthesis.night import street_lighting
+
+CPU = torch.device("cpu")
+SCENES = torch.from_numpy(np.stack([scene(index) for index in range(8)])).permute(0, 3, 1, 2) / 255
+MANY = SCENES.repeat(4, 1, 1, 1)
+
+
+def make(weather, **settings):
+    return synthesise(MANY, None, Synthesis(weather=only(weather), **settings), Dice([0], CPU))
+
+
+def tint(images):
+    return images - images.mean(1, keepdim=True)
+
+
+def test_scattering_model():
+    air = Air(torch.tensor([0.5, 3.0]).view(2, 1, 1, 1), torch.tensor(0.9), torch.tensor(1.0))
+    hazy, clear = scatter(SCENES[:2], air, max_gain=3)
+    t = torch.exp(-air.thickness)
+    torch.testing.assert_close(hazy, SCENES[:2] * t + 0.9 * (1 - t))
+    torch.testing.assert_close(clear[0], SCENES[0])
+    # In the thick fog, the target asks for no more than the greatest gain.
+    torch.testing.assert_close(clear[1] - 0.9, 3 * (hazy[1] - 0.9))
+
+
+@given(st.integers(0, 2**32), st.integers(16, 40), st.integers(16, 48))
+def test_any_size_gives_pictures_that_depend_on_the_seed_alone(seed, height, width):
+    images, settings = SCENES[..., :height, :width], Synthesis(noise=0.5, compression=0.5, cabin=0.5)
+    first, again, other = (
+        torch.cat(synthesise(images, None, settings, Dice([n], CPU))) for n in (seed, seed, seed + 1)
+    )
+    assert first.shape == (16, 3, height, width)
+    assert -1e-6 <= first.min() <= first.max() <= 1 + 1e-6
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_weathers():
+    assert torch.equal(*make("clear", noise=1, compression=1))
+    for weather in ("haze", "fog", "night"):
+        hazy, clear = make(weather, cabin=0)
+        assert (hazy.diff().abs().mean((1, 2, 3)) < clear.diff().abs().mean((1, 2, 3))).float().mean() > 0.9
+    assert make("night").hazy.mean() < 0.6 * make("haze").hazy.mean()
+    surfaces = make("clear", surfaces=1, cabin=0).clear
+    assert surfaces.std((2, 3)).median() < 0.5 * SCENES.std((2, 3)).median()
+
+
+def test_camera_faults_are_slight():
+    for fault in (camera.add_noise, camera.compress):
+        assert 1e-4 < (fault(SCENES, Dice([0], CPU)) - SCENES).abs().mean() < 0.03
+
+
+def test_overlays_keep_to_the_edges_and_some_are_black():
+    ink, mask = scenes.overlay(SCENES.repeat(8, 1, 1, 1), Dice([0], CPU))
+    height, width = mask.shape[2:]
+    assert not mask[..., height // 5 : -height // 5, width // 5 : -width // 5].any()
+    assert mask.amax((1, 2, 3)).gt(0).float().mean() > 0.8
+    assert 0.3 < (ink * mask).amax((1, 2, 3)).eq(0).float().mean() < 0.8
+
+
+def test_a_target_can_keep_less_glow_and_lift_only_what_was_hidden():
+    thickness, glow = torch.tensor([0, 0.5, 30]).view(3, 1, 1, 1), torch.tensor(0.4)
+    hazy, clear = scatter(SCENES[:3], Air(thickness, glow, torch.tensor(1.0), glow / 2, lift=2), max_gain=3)
+    torch.testing.assert_close(hazy, glow.lerp(SCENES[:3], torch.exp(-thickness)))
+    torch.testing.assert_close(clear[0], SCENES[0])
+    torch.testing.assert_close(clear[1], SCENES[1] * (2 - torch.exp(-thickness[1])))
+    torch.testing.assert_close(clear[2], torch.full_like(clear[2], 0.2))
+
+
+def test_daytime_fog_gives_back_more_contrast_than_colour():
+    hazy, clear = make("fog", cabin=0, noise=0, compression=0)
+    brightness, colour = (
+        (part(clear).std((2, 3)) / part(hazy).std((2, 3))).median()
+        for part in (lambda images: images.mean(1, keepdim=True).diff(), lambda images: tint(images).diff())
+    )
+    assert 1 < colour < 0.8 * brightness
+
+
+def test_blotches_are_faint_and_change_no_brightness():
+    blotches = camera.blotches(MANY, Dice([0], CPU))
+    assert 0.001 < blotches.abs().mean() < 0.01
+    assert blotches.mean(1).abs().max() < 1e-6
+
+
+def test_saturate_treats_input_and_target_alike():
+    first, second = camera.saturate(MANY.repeat(1, 2, 1, 1), Dice([0], CPU)).chunk(2, 1)
+    assert torch.equal(first, second)
+    torch.testing.assert_close(first.mean(1), MANY.mean(1))
+    assert tint(first).std() > 1.1 * tint(MANY).std()
+
+
+def test_a_highway_recedes_from_the_foot_of_the_picture():
+    _, depth = highway(MANY, Dice([0], CPU))
+    ground = depth[:, 0, depth.shape[2] * 3 // 4 :]
+    assert (ground[:, :-1] >= ground[:, -1:] - 1e-6).all()
+    assert (depth.amax((1, 2, 3)) > 5 * ground[:, -1].amax(1)).float().mean() > 0.9
+
+
+def test_street_lighting_is_uneven_and_mostly_warm():
+    glow = street_lighting(MANY, Dice([0], CPU)).glow
+    assert 0 <= glow.min() <= glow.max() < 1
+    grey = glow.mean(1).flatten(1)
+    assert (grey.amax(1) / grey.amin(1)).median() > 2
+    assert glow[:, 0].mean() > 1.1 * glow[:, 2].mean()
+
+
+def test_the_whole_view_shows_above_a_dashboard():
+    rows = torch.linspace(0, 1, 21).view(1, 1, 21, 1).expand(1, 3, 21, 8)
+    seen = scenes.through_windscreen(rows, (rows[:, :1] > 0.51).float())
+    torch.testing.assert_close(seen[..., :11, :], rows[..., ::2, :])

@@ -1,0 +1,72 @@
+"""The air of each weather: how thick it is, and the light in it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from unhaze.training.dice import Dice, coordinates, resized
+from unhaze.training.synthesis.depth import gentle_depth, halved, road_depth
+from unhaze.training.synthesis.night import street_lighting
+
+# Of the glow of night fog: what the target keeps, where the fog is too thick to see through.
+GLOW_KEPT = 0.7
+NIGHT_LIFT = 1.5
+
+
+class Air(NamedTuple):
+    """A weather, as tensors that broadcast over the scene."""
+
+    # β·depth
+    thickness: Tensor
+    light: Tensor
+    # How much of the scene's own brightness is left under this sky.
+    illumination: Tensor
+    # The light of the fog that stays in the target, if it is not `light`.
+    remnant: Tensor | None = None
+    # Lamps, which shine through.
+    lamps: Tensor | None = None
+    # How much brighter the target makes what the fog hid. Taking dim fog away would leave it too dark to see.
+    lift: Tensor | float = 1
+
+
+def _haze(images: Tensor, depth: Tensor | None, dice: Dice) -> Air:
+    """Bright, nearly grey haze over the whole view."""
+    count = len(images)
+    depth = resized(gentle_depth(halved(images), dice), images) if depth is None else depth
+    light = dice.uniform(count, 0.77, 1.02) * dice.tint(count, 0.03 * dice.chance(count, 0.2))
+    return Air(dice.uniform(count, 0.2, 0.66) * depth, light, torch.ones_like(light))
+
+
+def _fog(images: Tensor, depth: Tensor | None, dice: Dice) -> Air:
+    """Daytime fog in banks, which hides the distance and dims the scene."""
+    count = len(images)
+    _, y = coordinates(images)
+    level, tint = dice.uniform(count, 0.35, 0.92), dice.tint(count, dice.uniform(count, 0, 0.1))
+    shading = dice.uniform(count, -0.05, 0.45) * (0.4 - y) + 0.025 * dice.field(images, 2)
+    light = (level * tint * (1 + shading)).clamp(max=1)
+    thickness = dice.log_uniform(count, 0.45, 2.2) * _banks(images, depth, dice)
+    # The light that tints the fog falls on the scene too.
+    illumination = (level * dice.uniform(count, 0.95, 1.6)).clamp(max=1) * tint ** dice.uniform(count, 0, 1)
+    return Air(thickness, light, illumination, lift=(0.85 / level).clamp(min=1) ** 0.4)
+
+
+def _night(images: Tensor, depth: Tensor | None, dice: Dice) -> Air:
+    """Fog at night, which glows in the colours of the lamps around."""
+    glow, illumination, lamps = street_lighting(images, dice)
+    thickness = dice.log_uniform(len(images), 0.35, 1.7) * _banks(images, depth, dice)
+    return Air(thickness, glow, illumination, GLOW_KEPT * glow, lamps, NIGHT_LIFT)
+
+
+WEATHERS: dict[str, Callable[[Tensor, Tensor | None, Dice], Air]] = {
+    "haze": _haze,
+    "fog": _fog,
+    "night": _night,
+}
+
+
+def _banks(images: Tensor, depth: Tensor | None, dice: Dice) -> Tensor:
+    """Depth, weighted by an uneven density."""
+    depth = road_depth(images, dice) if depth is None else depth
+    return depth * torch.exp(dice.uniform(len(images), 0, 0.2) * dice.field(images, 3))
