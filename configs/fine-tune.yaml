@@ -7,7 +7,8 @@ data:
   # Videos, pictures, and folders of either.
   clear: [footage/clear]
   detail: 1
-loss: {pixel: 0.2, guided: 1, contrast: 0.4}
+synthesis: {cabin: 0.38, max_gain: 4}
+loss: {pixel: 0.2, guided: 1, contrast: 0.2, amplitude: 0.15, colour: 1}
 optimizer: {name: muon, rate: 5.0e-4, final_rate: 1.0e-5, schedule: linear, warmup_steps: 30, ema: 0.99}
 batch: 16
 steps: 2000

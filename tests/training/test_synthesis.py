@@ -78,15 +78,6 @@ def test_a_target_can_keep_less_glow_and_lift_only_what_was_hidden():
     torch.testing.assert_close(clear[2], torch.full_like(clear[2], 0.2))
 
 
-def test_daytime_fog_gives_back_more_contrast_than_colour():
-    hazy, clear = make("fog", cabin=0, noise=0, compression=0)
-    brightness, colour = (
-        (part(clear).std((2, 3)) / part(hazy).std((2, 3))).median()
-        for part in (lambda images: images.mean(1, keepdim=True).diff(), lambda images: tint(images).diff())
-    )
-    assert 1 < colour < 0.8 * brightness
-
-
 def test_blotches_are_faint_and_change_no_brightness():
     blotches = camera.blotches(MANY, Dice([0], CPU))
     assert 0.001 < blotches.abs().mean() < 0.01

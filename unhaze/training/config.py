@@ -77,7 +77,7 @@ class Synthesis(Section):
     weather: Weather = Weather()
     # Of clear samples: bare surfaces that look like fog.
     surfaces: Share = 0.35
-    # Of clear, fog and night samples: seen from inside a vehicle.
+    # Of fog and night samples, and of fewer clear ones: seen from inside a vehicle.
     cabin: Share = 0.25
     noise: Share = 0.25
     compression: Share = 0.1

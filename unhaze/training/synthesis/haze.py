@@ -28,8 +28,8 @@ CLOSE_SHARE = 0.4
 # Of fog and night, and of clear samples.
 HIGHWAY_SHARES = (0.45, 0.22)
 CLEAR_NIGHT_SHARE = 0.12
-# Of the colour that daytime fog takes: what the target gives back.
-COLOUR_RESTORED = 0.35
+# Times `cabin`, for clear samples. A network is apt to take a dashboard's black for clear air.
+CLEAR_CABIN_FACTOR = 0.6
 OVERLAY_SHARE = 0.08
 LAMP_SHARES = {"haze": 0, "fog": 0.3, "night": 0.5}
 
@@ -103,18 +103,9 @@ def _bad_weather(
     if weather == "night":
         pair = camera.saturate(pair, dice)
     if weather == "fog":
-        pair = _with_calm_colours(pair, dice)
+        pair += camera.blotches(images, dice).repeat(1, 2, 1, 1)
     hazy, clear = pair.clamp_(0, 1).chunk(2, 1)
     return Batch(_film(hazy, settings, dice), clear)
-
-
-def _with_calm_colours(pair: Tensor, dice: Dice) -> Tensor:
-    """Colour that shows through thick fog is partly the camera's own, and would become a cast if restored."""
-    hazy, clear = pair.chunk(2, 1)
-    change = clear - hazy
-    change = change.mean(1, keepdim=True).lerp(change, COLOUR_RESTORED)
-    hazy = hazy + camera.blotches(hazy, dice)
-    return torch.cat([hazy, hazy + change], 1)
 
 
 def _from_a_cabin(views: Tensor, lit: Tensor, dice: Dice) -> Tensor:
@@ -132,7 +123,7 @@ def _clear_weather(images: Tensor, settings: Synthesis, dice: Dice) -> Tensor:
     if rows := dice.some(len(images), DULL_SHARE):
         black, white = dice.uniform(len(rows), 0, 0.06), dice.uniform(len(rows), 0.5, 1)
         images[rows] = black.lerp(white, images[rows])
-    if rows := dice.some(len(images), settings.cabin):
+    if rows := dice.some(len(images), CLEAR_CABIN_FACTOR * settings.cabin):
         images[rows] = _from_a_cabin(images[rows], images[rows], dice)
     # Never behind a windscreen, where a view so blank can only be fog.
     if rows := dice.some(len(images), settings.surfaces):
