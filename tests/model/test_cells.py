@@ -30,6 +30,11 @@ def test_the_gains_turn_about_daylight_and_about_the_local_mean():
         torch.testing.assert_close(cells.spread(maps, hazy, 8), expected)
 
 
+def test_gain_and_offset_still_cancel_when_the_maps_are_bf16():
+    maps = torch.tensor([2.7, 1.3, 0, 0, 0]).view(1, 5, 1, 1).bfloat16()
+    assert cells.spread(maps, torch.full((1, 3, 8, 8), cells.DAYLIGHT), 8).abs().max() < 1e-5
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize(("cell", "height", "width"), [(8, 16, 16), (8, 17, 131), (3, 50, 19)])
 def test_any_size_works_and_pictures_do_not_affect_each_other(architecture, cell, height, width):

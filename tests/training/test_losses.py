@@ -59,6 +59,16 @@ def test_colour_loss_sees_a_tint_but_no_brightness():
     assert loss(colour=2) == pytest.approx(loss() + 2 * losses.colour_loss(*BATCH).item())
 
 
+@pytest.mark.parametrize("term", ["contrast", "amplitude", "colour"])
+def test_our_terms_judge_what_guided_mode_shows(term):
+    usage = Usage(mode="guided", working_size=Size(24, 16))
+    with_term, without = (
+        total_loss(lambda hazy: hazy, BATCH, config.Loss(guided=1, **{term: weight}), usage)
+        for weight in (1, 0)
+    )
+    assert with_term - without == pytest.approx(getattr(losses, f"{term}_loss")(*BATCH).item(), rel=1e-3)
+
+
 def test_laplace_mamba_loss():
     bands = sum((a - b).abs().mean() for a, b in zip(*map(laplace.split, BATCH), strict=True))
     assert loss(laplace=0.1) == pytest.approx(loss() + 0.1 * bands.item(), rel=1e-5)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 from tests.training.conftest import only, scene
 from unhaze.training.config import Synthesis
 from unhaze.training.dice import Dice
-from unhaze.training.synthesis import camera, scenes
+from unhaze.training.synthesis import air, camera, haze, scenes
 from unhaze.training.synthesis.haze import Air, scatter, synthesise
 from unhaze.training.synthesis.highway import highway
 from unhaze.training.synthesis.night import street_lighting
@@ -110,3 +111,39 @@ def test_the_whole_view_shows_above_a_dashboard():
     rows = torch.linspace(0, 1, 21).view(1, 1, 21, 1).expand(1, 3, 21, 8)
     seen = scenes.through_windscreen(rows, (rows[:, :1] > 0.51).float())
     torch.testing.assert_close(seen[..., :11, :], rows[..., ::2, :])
+
+
+@pytest.mark.parametrize("weather", ["fog", "night"])
+def test_a_dashboard_has_no_fog_before_it(weather):
+    def change_at_the_foot(cabin):
+        hazy, clear = make(weather, cabin=cabin, noise=0, compression=0)
+        return (clear - hazy)[:, :, -1].abs().mean((1, 2)).median()
+
+    assert change_at_the_foot(1) < 0.01 * change_at_the_foot(0)
+
+
+def test_night_targets_dim_the_glow_and_brighten_the_scene(monkeypatch):
+    hazy, clear = make("night")
+    for name, sign in (("GLOW_KEPT", -1), ("NIGHT_LIFT", 1)):
+        with monkeypatch.context() as patch:
+            patch.setattr(air, name, 1)
+            same, plain = make("night")
+        assert torch.equal(same, hazy)
+        assert sign * (clear - plain).mean() > 0.005
+
+
+def test_clear_nights_are_dark_and_left_alone(monkeypatch):
+    by_day = make("clear", surfaces=0, cabin=0).clear
+    monkeypatch.setattr(haze, "CLEAR_NIGHT_SHARE", 1)
+    hazy, clear = make("clear", surfaces=0, cabin=0)
+    assert torch.equal(hazy, clear)
+    assert clear.mean() < 0.6 * by_day.mean()
+
+
+def test_fog_is_also_shown_on_open_roads_and_behind_a_clear_foreground():
+    hazy, clear = synthesise(
+        torch.full_like(MANY, 0.3), None, Synthesis(weather=only("fog"), cabin=0, noise=0), Dice([0], CPU)
+    )
+    # Nothing else can put upright edges in the lower half of a blank picture.
+    assert (clear[:, :, clear.shape[2] // 2 :].diff().abs().amax((1, 2, 3)) > 0.05).float().mean() > 0.3
+    assert ((clear - hazy).abs().amax(1).lt(1e-6).float().mean((1, 2)) > 0.05).float().mean() > 0.1

@@ -269,18 +269,37 @@ def test_another_runs_folder_is_left_alone(cli, configure, tmp_path):
     assert weights(configure()) == before
 
 
+def rewrite_progress(folder, change):
+    tensors = safetensors.torch.load((folder / record.STATE).read_bytes())
+    progress = json.loads(bytes(tensors["progress"].tolist()))
+    change(progress)
+    tensors["progress"] = torch.tensor(list(json.dumps(progress).encode()), dtype=torch.uint8)
+    safetensors.torch.save_file(tensors, folder / record.STATE)
+
+
 def test_a_run_from_before_a_setting_existed_goes_on(cli, configure, tmp_path):
     assert cli("train", configure(steps=2)).status == 0
-    state = tmp_path / "run" / record.STATE
-    tensors = safetensors.torch.load(state.read_bytes())
-    progress = json.loads(bytes(tensors["progress"].tolist()))
-    del progress["recipe"]["loss"]["amplitude"], progress["recipe"]["loss"]["colour"]
-    tensors["progress"] = torch.tensor(list(json.dumps(progress).encode()), dtype=torch.uint8)
-    state.write_bytes(safetensors.torch.save(tensors))
+    rewrite_progress(tmp_path / "run", lambda progress: progress["recipe"]["loss"].pop("colour"))
     cli("train", configure(loss={"guided": 1, "colour": 1})).refused("other settings for loss")
     result = cli("train", configure())
     assert result.status == 0
     assert "from step 2" in result.err
+
+
+def test_a_best_score_from_other_haze_does_not_hold_back_better_weights(cli, configure, pairs, tmp_path):
+    settings = {"data": {"pairs": pairs, "validation": pairs}, "checkpoint_every": 20}
+    assert cli("train", configure(steps=1, **settings)).status == 0
+    rewrite_progress(tmp_path / "run", lambda progress: progress.update(best_psnr=99))
+    assert loop.train(read_config(configure(steps=20, **settings))).best_step == 20
+
+
+def test_a_folder_named_like_home_goes_on(cli, configure, pairs, tmp_path, monkeypatch):
+    shutil.copytree(pairs / "gt", tmp_path / "~/gt")
+    monkeypatch.chdir(tmp_path)
+    assert [cli("train", configure(steps=steps, data={"clear": "./~/gt"})).status for steps in (1, 2)] == [
+        0,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)

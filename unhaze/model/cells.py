@@ -33,6 +33,8 @@ def spread(maps: Tensor, images: Tensor, cell: int) -> Tensor:
     One gain turns about daylight, and the other about the local mean. With the first alone, contrast in dim
     fog would need an offset that cancels it exactly, and the network would not risk any.
     """
+    # Under autocast, a rounded gain and offset would no longer cancel.
+    maps = maps.to(images.dtype)
     offset = 0.25 * maps[:, 2:] - DAYLIGHT * maps[:, :1] - maps[:, 1:2] * F.avg_pool2d(images, cell)
     affine = torch.cat([maps[:, :1] + maps[:, 1:2], offset], 1)
     affine = F.interpolate(affine, images.shape[2:], mode="bilinear")

@@ -59,9 +59,8 @@ class State:
             ) from None
         if progress.step == 0:
             return
-        # A setting that is newer than the checkpoint gets its default.
-        stored = _recipe(validate(TrainingConfig, progress.recipe | {"output": ".", "steps": 1}, path))
-        if changed := [key for key, value in self.progress.recipe.items() if stored[key] != value]:
+        stored, wanted = (_with_defaults(each.recipe, path) for each in (progress, self.progress))
+        if changed := [key for key in wanted if stored[key] != wanted[key]]:
             raise InputError(
                 f"{path}: is from a run with other settings for {', '.join(changed)}; "
                 "put them back, or choose another `output`"
@@ -83,3 +82,8 @@ class State:
 
 def _recipe(config: TrainingConfig) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude=ADJUSTABLE | {"data": {"memory_gb"}})
+
+
+def _with_defaults(recipe: dict[str, Any], origin: Path) -> dict[str, Any]:
+    """A setting that is newer than the recipe gets its default."""
+    return _recipe(validate(TrainingConfig, recipe | {"output": ".", "steps": 1}, origin))

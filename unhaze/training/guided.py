@@ -41,7 +41,11 @@ def _coverage(cells: int, pixels: int, device: torch.device) -> Tensor:
 
 
 def _box_mean(images: Tensor, radius: int) -> Tensor:
-    """With a replicated border. As a convolution of every plane it is quicker than pooling."""
-    planes, side = F.pad(images, (radius,) * 4, mode="replicate").flatten(0, 1), 2 * radius + 1
-    window = images.new_full((len(planes), 1, side, side), side**-2)
-    return F.conv2d(planes, window, groups=len(planes)).view_as(images)
+    rows, columns = (_window(side, radius, images.device) for side in images.shape[2:])
+    return rows @ images @ columns.T
+
+
+def _window(side: int, radius: int, device: torch.device) -> Tensor:
+    """(side, side): a moving mean with a replicated border. As a matrix it is quicker than pooling."""
+    taps = torch.arange(side, device=device)[:, None] + torch.arange(-radius, radius + 1, device=device)
+    return F.one_hot(taps.clamp(0, side - 1), side).float().mean(1)

@@ -63,7 +63,9 @@ def _train(config: TrainingConfig) -> Progress:
             record, sets = stack.enter_context(Record(config.output, state, usage)), batches.validation()
             where = f"{engine.num_processes} processes" if engine.num_processes > 1 else engine.device
             log.info("training on %d pictures, on %s, from step %d", len(batches), where, state.progress.step)
-            if trained and state.progress.step == 0:
+            if state.progress.step:
+                record.rescore_best(sets)
+            elif trained:
                 record.baseline(sets)
         if engine.num_processes > 1:
             # Other machines may not see the output folder.

@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from unhaze.errors import InputError, UnhazeError
 from unhaze.files import check_input, write_bytes
 from unhaze.info import Usage
-from unhaze.model.weights import save_weights
+from unhaze.model.weights import load_network, save_weights
 from unhaze.training.checkpoint import State
 from unhaze.training.synthesis.haze import Batch
 from unhaze.training.validation import Validation, validate
@@ -69,6 +69,13 @@ class Record:
         self._plot_validation(validation)
         self._announce(validation)
 
+    def rescore_best(self, sets: dict[str, list[Batch]]) -> None:
+        """The held-out haze differs between releases, so a stored score may not compare with new ones."""
+        if (path := self._folder / BEST).exists():
+            device = next(self._state.average.parameters()).device
+            validation = validate(load_network(path)[0].to(device), sets, self._usage)
+            self._state.advance(best_psnr=next(iter(validation.scores.values())))
+
     def checkpoint(self, sets: dict[str, list[Batch]]) -> None:
         """Validate, and write the weights before the state: a run killed in between writes them again."""
         state, step = self._state, self._state.progress.step
@@ -76,7 +83,7 @@ class Record:
         if not state.is_finite() or any(map(math.isnan, validation.scores.values())):
             raise diverged(step, self._folder)
         psnr, best = next(iter(validation.scores.values())), state.progress.best_psnr
-        if best is None or psnr > best:
+        if best is None or psnr >= best:
             save_weights(state.average, self._usage, self._folder / BEST)
             state.advance(best_psnr=psnr, best_step=step)
         save_weights(state.average, self._usage, self._folder / LAST)

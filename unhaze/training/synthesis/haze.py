@@ -66,7 +66,10 @@ def synthesise(images: Tensor, depth: Tensor | None, settings: Synthesis, dice: 
 
 
 def scatter(scene: Tensor, air: Air, max_gain: float) -> Batch:
-    """The scene through the air, and the same with as much haze gone as a gain of `max_gain` removes."""
+    """The scene through the air, and the same with as much haze gone as a gain of `max_gain` removes.
+
+    `air.lift` comes on top of that gain.
+    """
     transmission = torch.exp(-air.thickness)
     scene = scene * air.illumination
     remnant = air.light if air.remnant is None else air.remnant
