@@ -147,3 +147,17 @@ def test_fog_is_also_shown_on_open_roads_and_behind_a_clear_foreground():
     # Nothing else can put upright edges in the lower half of a blank picture.
     assert (clear[:, :, clear.shape[2] // 2 :].diff().abs().amax((1, 2, 3)) > 0.05).float().mean() > 0.3
     assert ((clear - hazy).abs().amax(1).lt(1e-6).float().mean((1, 2)) > 0.05).float().mean() > 0.1
+
+
+def test_a_low_sun_warms_the_scene_and_dims_the_ground_more_than_the_sky():
+    grey, sky = torch.full_like(MANY, 0.6), torch.zeros_like(MANY[:, :1])
+    half = grey.shape[2] // 2
+    sky[:, :, :half] = 1
+    dusk = scenes.low_sun(grey, sky, Dice([0], CPU))
+    assert (dusk[:, 0] > dusk[:, 2]).all()
+    assert dusk[:, :, half:].mean() < 0.85 * dusk[:, :, :half].mean() < 0.6
+
+
+def test_the_view_from_a_cabin_is_exposed_for_longer(monkeypatch):
+    monkeypatch.setattr(scenes, "cabin", lambda lit, _: (lit, torch.zeros_like(lit[:, :1])))
+    assert make("fog", cabin=1).hazy.mean() > 1.05 * make("fog", cabin=0).hazy.mean()

@@ -43,7 +43,8 @@ def _fog(images: Tensor, depth: Tensor | None, dice: Dice) -> Air:
     """Daytime fog in banks, which hides the distance and dims the scene."""
     count = len(images)
     _, y = coordinates(images)
-    level, tint = dice.uniform(count, 0.35, 0.92), dice.tint(count, dice.uniform(count, 0, 0.1))
+    # Mostly dimmer than haze, which would otherwise be mistaken for it and overcorrected.
+    level, tint = dice.uniform(count, 0.35, 0.8), dice.tint(count, dice.uniform(count, 0, 0.1))
     shading = dice.uniform(count, -0.05, 0.45) * (0.4 - y) + 0.025 * dice.field(images, 2)
     light = (level * tint * (1 + shading)).clamp(max=1)
     thickness = dice.log_uniform(count, 0.45, 2.2) * _banks(images, depth, dice)

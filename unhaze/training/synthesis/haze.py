@@ -16,7 +16,7 @@ from unhaze.training.synthesis.night import street_lighting
 
 # Of clear samples and of the rest. What must be left alone is mostly shown just as it was filmed.
 ALTERED_SHARES = (0.25, 0.85)
-OVERCAST_SHARE, OPEN_SKY_SHARE = 0.35, 0.3
+OVERCAST_SHARE, OPEN_SKY_SHARE, LOW_SUN_SHARE = 0.35, 0.3, 0.07
 # Of scenes: those whose far distance fades a little, as it does on most days that we would call clear.
 AERIAL_PERSPECTIVE_SHARE = 0.25
 # Of clear samples: those that do not fill the range, as at dusk or from a cheap camera.
@@ -114,6 +114,8 @@ def _bad_weather(
 def _from_a_cabin(views: Tensor, lit: Tensor, dice: Dice) -> Tensor:
     """Put one cabin, as bright as the scene `lit`, before each picture that `views` has in its channels."""
     trim, mask = scenes.cabin(lit, dice)
+    # The dark cabin makes the camera expose for longer.
+    views = (views * dice.uniform(len(views), 1, 1.25)).clamp(max=1)
     return scenes.through_windscreen(views, mask).lerp(trim.repeat(1, views.shape[1] // 3, 1, 1), mask)
 
 
@@ -151,6 +153,8 @@ def _vary_scenes(images: Tensor, dice: Dice) -> Tensor:
     images = scenes.vary_look(images, dice)
     if rows := dice.some(len(images), OPEN_SKY_SHARE):
         images[rows] = scenes.open_sky(images[rows], dice)
+    if rows := dice.some(len(images), LOW_SUN_SHARE):
+        images[rows] = scenes.low_sun(images[rows], resized(sky(halved(images[rows])), images), dice)
     return images
 
 

@@ -40,6 +40,19 @@ def open_sky(images: Tensor, dice: Dice) -> Tensor:
     return images.lerp(sky_colour(images, dice), ((skyline - y) * height).clamp(0, 1))
 
 
+def low_sun(images: Tensor, sky: Tensor, dice: Dice) -> Tensor:
+    """Dawn or dusk: dim ground and a warm glow at the foot of the sky, a mask. It resembles a lamp in fog."""
+    count = len(images)
+    x, y = coordinates(images)
+    horizon = sky.mean((2, 3), keepdim=True).clamp(min=0.15)
+    distance = (x - dice.uniform(count, -0.2, 1.2)) ** 2 + 4 * (y - horizon) ** 2
+    near = 1 / (1 + distance / dice.log_uniform(count, 0.02, 0.6))
+    warm = images.new_tensor([1, 0.6, 0.3]).view(3, 1, 1) ** dice.uniform(count, 0.3, 1.6)
+    shade = dice.uniform(count, 0.35, 0.95).lerp(dice.uniform(count, 0.65, 1), sky)
+    sun = dice.uniform(count, 0, 1.5) * near**3 * warm * (0.3 + 0.7 * sky)
+    return (images * shade * (1 + (warm - 1) * near.sqrt()) + sun).clamp(max=1)
+
+
 def sky_colour(like: Tensor, dice: Dice) -> Tensor:
     count = len(like)
     _, y = coordinates(like)
