@@ -156,6 +156,20 @@ def test_a_low_sun_warms_the_scene_and_dims_the_ground_more_than_the_sky():
     dusk = scenes.low_sun(grey, sky, Dice([0], CPU))
     assert (dusk[:, 0] > dusk[:, 2]).all()
     assert dusk[:, :, half:].mean() < 0.85 * dusk[:, :, :half].mean() < 0.6
+    assert dusk.max() > 0.9
+
+
+def test_haze_is_also_shown_under_a_low_sun(monkeypatch):
+    by_day = make("haze").clear
+    monkeypatch.setattr(haze, "LOW_SUN_SHARE", 1)
+    assert tint(make("haze").clear)[:, 0].mean() > tint(by_day)[:, 0].mean() + 0.03
+
+
+def test_fog_is_mostly_dimmer_than_haze():
+    fog, bright = (
+        air.WEATHERS[name](MANY.repeat(4, 1, 1, 1), None, Dice([0], CPU)) for name in ("fog", "haze")
+    )
+    assert (fog.light.mean((1, 2, 3)) > bright.light.mean((1, 2, 3)).min()).float().mean() < 0.18
 
 
 def test_the_view_from_a_cabin_is_exposed_for_longer(monkeypatch):
