@@ -53,6 +53,8 @@ class Sample(NamedTuple):
     memory_mb: float
     threads: int
     descriptors: int
+    # Whether every picture has the size it started with. x264 starts fewer threads for a lower one.
+    usual_sizes: bool
 
 
 class Site:
@@ -69,6 +71,7 @@ class Site:
         self.broker = stack.enter_context(Broker(folder))
         self.recordings, self.guests = folder / "recordings", folder / "guests"
         self._config, self._guest = folder / "config.yaml", 0
+        self._resized: dict[int, bool] = {}  # by camera
         self.lost_in_reloads = 0  # frames and connections, of the cameras that stayed
         self.faults: list[Callable[[], list[int]]] = [
             self.connection_closed,
@@ -100,8 +103,10 @@ class Site:
         cameras[1] |= {"strength": self.random.uniform(0.5, 1), "regions": [self._triangle()]}
         guest = {"name": f"guest{self._guest}", "source": self.server.url(PATHS[3]), "max_disk": None}
         guest |= {"output": str(self.guests / "{name}.mp4"), "bitrate": "100k"}
+        guest |= self.random.choice(GUEST_KEYS)
+        self._resized[GUEST] = "size" in guest
         config = {
-            "cameras": [*cameras, guest | self.random.choice(GUEST_KEYS)],
+            "cameras": [*cameras, guest],
             "mqtt": self.broker.url(),
             "state": str(self._config.with_name("state.json")),
             "output": record,
@@ -136,7 +141,7 @@ class Site:
         index = self.random.randrange(len(PATHS))
         self.cameras[index].kill()
         self._linger()
-        self.cameras[index].start(self.random.choice(self.clips))
+        self._start(index, self.random.choice(self.clips))
         return [index]
 
     def server_restarted(self) -> list[int]:
@@ -175,6 +180,9 @@ class Site:
                 raise SystemExit(answer.decode())
         return [index]
 
+    def has_usual_sizes(self) -> bool:
+        return not any(self._resized.values())
+
     def broker_is_current(self) -> bool:
         """Whether it comes to hold a fog state for each camera that there is now, and for no other."""
 
@@ -201,8 +209,12 @@ class Site:
 
     def _start_all(self) -> None:
         self.server.start()
-        for camera in self.cameras:
-            camera.start(self.clips[0])
+        for index in range(len(PATHS)):
+            self._start(index, self.clips[0])
+
+    def _start(self, index: int, clip: Path) -> None:
+        self.cameras[index].start(clip)
+        self._resized[index] = clip != self.clips[0]
 
     def _hold(self, link: Link, fault: str, value: float) -> None:
         setattr(link, fault, value)
@@ -213,33 +225,34 @@ class Site:
         time.sleep(self.random.uniform(1, 7))
 
 
-def take_sample(service: Service, minute: float) -> Sample:
+def take_sample(site: Site, minute: float) -> Sample:
     memory = threads = descriptors = 0
-    for process in service.tree():
+    for process in site.service.tree():
         with suppress(psutil.NoSuchProcess):
             # Pages of libraries come and go with the system's cache, and are no part of a leak.
             info = process.memory_info()
             memory += info.rss - info.shared
             threads += process.num_threads()
             descriptors += process.num_fds()
-    return Sample(round(minute, 2), round(memory / 1e6, 1), threads, descriptors)
+    return Sample(round(minute, 2), round(memory / 1e6, 1), threads, descriptors, site.has_usual_sizes())
 
 
 def growth(samples: list[Sample]) -> dict[str, dict[str, Any]]:
     """The last quarter against the second. The first is warm-up.
 
     Counts go by their floor, since a lost connection holds its thread for a few seconds more.
+    Threads are compared at the usual sizes, so that a smaller picture neither fakes a leak nor hides one.
     """
     quarter = len(samples) // 4
-    if quarter < 2:
-        raise SystemExit("too few samples to judge; run for longer")
     judged = {}
     for name, limit in MAX_GROWTH.items():
-        level = statistics.median if name == "memory_mb" else min
-        early, late = (
-            level([getattr(sample, name) for sample in part])
-            for part in (samples[quarter : 2 * quarter], samples[-quarter:])
-        )
+        parts = [
+            [getattr(sample, name) for sample in part if sample.usual_sizes or name != "threads"]
+            for part in (samples[quarter : 2 * quarter], samples[3 * quarter :])
+        ]
+        if min(map(len, parts)) < 2:
+            raise SystemExit("too few samples to judge; run for longer")
+        early, late = map(statistics.median if name == "memory_mb" else min, parts)
         judged[name] = {"early": early, "late": late, "allowed_growth": limit, "flat": late - early <= limit}
     return judged
 
@@ -288,7 +301,7 @@ def soak(folder: Path, stack: ExitStack, minutes: float, seed: int) -> dict[str,
                 {"fault": fault.__name__, "seconds": round(recoveries[-1], 2), "load": os.getloadavg()[0]}
             )
         settle(service)
-        samples.append(take_sample(service, (time.monotonic() - started) / 60))
+        samples.append(take_sample(site, (time.monotonic() - started) / 60))
         loads.append(os.getloadavg()[0])
         with suppress(FileNotFoundError):
             most_disk = max(most_disk, sum(path.stat().st_size for path in recordings.iterdir()))

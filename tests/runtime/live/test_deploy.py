@@ -81,8 +81,21 @@ def test_the_soak_tells_a_slow_leak_from_warm_up_and_noise(leaking):
         levels = {"memory_mb": 300 + min(index, 40) + index % 3, "threads": 20 + index % 2, "descriptors": 25}
         if leaking:
             levels[leaking] += index // 10
-        samples.append(Sample(index, **levels))
+        samples.append(Sample(index, **levels, usual_sizes=True))
 
     assert [name for name, judged in growth(samples).items() if not judged["flat"]] == [leaking] * bool(
         leaking
     )
+
+
+@pytest.mark.parametrize(("smaller", "leaked"), [(60, 0), (180, 1)])
+def test_a_smaller_picture_neither_fakes_a_leak_of_threads_nor_hides_one(smaller, leaked):
+    samples = [Sample(index, 300, 20 + leaked * (index > 120), 25, True) for index in range(200)]
+    samples[smaller] = samples[smaller]._replace(threads=16, usual_sizes=False)
+
+    assert growth(samples)["threads"] == {
+        "early": 20,
+        "late": 20 + leaked,
+        "allowed_growth": 0,
+        "flat": not leaked,
+    }
