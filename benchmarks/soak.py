@@ -252,7 +252,7 @@ def growth(samples: list[Sample]) -> dict[str, dict[str, Any]]:
         ]
         if min(map(len, parts)) < 2:
             raise SystemExit("too few samples to judge; run for longer")
-        early, late = map(statistics.median if name == "memory_mb" else min, parts)
+        early, late = (statistics.median(part) if name == "memory_mb" else min(part) for part in parts)
         judged[name] = {"early": early, "late": late, "allowed_growth": limit, "flat": late - early <= limit}
     return judged
 

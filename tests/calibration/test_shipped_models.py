@@ -83,7 +83,8 @@ def test_files_made_from_the_base_weights_work_without_naming_them(cli, tmp_path
     int8 = ("--precision", "int8", "--calib-file", ranges)
     footage = ("--calib", "demo", "--calib-frames", 8)
     assert cli("build", "--model", base, *int8, *footage, "-o", first).status == 0
-    assert cli("build", "--model", preset, *int8, "-o", again).status == 0
+    named = () if preset == DEFAULT else ("--model", preset)
+    assert cli("build", *named, *int8, "-o", again).status == 0
     assert digest(first) == digest(again)
     assert cli("build", "--model", base, "-o", first).status == 0
     assert cli("compare", first, "demo", "--frames", 1).status == 0
