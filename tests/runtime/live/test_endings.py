@@ -1,5 +1,6 @@
 """Signals, a full disk and a failing GPU: how the process ends, and what it leaves."""
 
+import os
 import shutil
 import signal
 import socket
@@ -13,6 +14,8 @@ import pytest
 from benchmarks.rig.servers import HOST, wait_until
 from benchmarks.rig.service import UNHAZE, fetch
 from tests.runtime.live.checks import assert_plays, finish
+from unhaze.runtime.live.children import reap, spawn
+from unhaze.runtime.live.outputs import publisher
 
 SUFFIXES = (".mp4", ".mkv", ".ts")
 
@@ -113,6 +116,15 @@ def test_sigkill_loses_under_two_seconds(start, server, camera, tmp_path):
     for output in outputs:
         assert len(assert_plays(output).times) > frames - 2 * 15
     wait_until(lambda: not any(map(is_alive, children)), "the publisher to end")
+
+
+def test_a_child_is_spared_ctrl_c_but_gets_no_share_of_the_cpu_of_its_own():
+    child = spawn(publisher.__name__)
+    try:
+        wait_until(lambda: os.getpgid(child.pid) == child.pid, "a process group of its own")
+        assert os.getsid(child.pid) == os.getsid(0)  # Linux shares the CPU among sessions first.
+    finally:
+        reap(child, patience=0)
 
 
 def is_alive(process):

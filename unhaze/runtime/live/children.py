@@ -10,13 +10,10 @@ from typing import Any
 def spawn(module: str, **streams: Any) -> "subprocess.Popen[bytes]":
     """Run a module of this package. Tell it secrets on stdin: anyone can read a command line."""
     checkout = str(Path(__file__).parents[3])
-    start = f"import sys; sys.path[0] = sys.argv[1]; from {module} import main; main()"
-    return subprocess.Popen(
-        [sys.executable, "-c", start, checkout],
-        stdin=subprocess.PIPE,
-        start_new_session=True,  # Ctrl-C is for the parent, which ends its children in order.
-        **streams,
-    )
+    # A group of its own, since Ctrl-C is for the parent, which ends its children in order. Not a session:
+    # Linux gives each as much of a CPU as all the cameras together, and its imports would cost them frames.
+    start = f"import os, sys; os.setpgrp(); sys.path[0] = sys.argv[1]; from {module} import main; main()"
+    return subprocess.Popen([sys.executable, "-c", start, checkout], stdin=subprocess.PIPE, **streams)
 
 
 def reap(child: "subprocess.Popen[bytes]", patience: float) -> None:
