@@ -16,6 +16,7 @@ from benchmarks.rig.servers import wait_until
 from benchmarks.rig.service import fetch
 from tests.runtime.fakes import stretch, use_fake
 from tests.runtime.live.checks import assert_plays, finish, states
+from tests.runtime.live.test_retention import earlier
 from tests.runtime.web.test_controls import TRIANGLE, put
 from unhaze.base.errors import InputError
 from unhaze.base.threads import in_background
@@ -127,6 +128,17 @@ def test_a_newcomer_takes_its_share_of_the_disk_without_a_restart(site, tmp_path
         assert "starts again" not in site.reload({"gate": {}, **resting}, **top)
         wait_until(lambda: not oldest.exists(), "the oldest segment to go")
         assert used() < 75_000
+
+
+def test_only_a_removed_cameras_segments_are_said_to_be_beyond_the_limit(site, tmp_path, caplog):
+    (folder := tmp_path / "rec").mkdir()
+    for name in ("gate", "yard"):
+        earlier(folder / f"{name}.mp4", age=0)
+    top, resting = {"output": "rec/{name}.mp4", "max_age": "7d"}, {"enabled": False}
+    with site.started({"gate": {}, "yard": resting}, **top):
+        assert "other files" not in caplog.text
+        assert "other files" not in site.reload({"gate": resting, "yard": resting, "door": {}}, **top)
+        assert "(1 of them)" in site.reload({"gate": resting, "door": resting}, **top)
 
 
 def test_a_bad_config_is_reported_and_changes_nothing(site, clip):
@@ -290,13 +302,13 @@ def test_the_day_of_fog_outlasts_a_restart(site, tmp_path, monkeypatch):
             wait_until(state.exists, "the state file")
     stored = json.loads(state.read_text())
     steps = stored["fog"]["gate"]
-    steps.insert(0, earlier := {"time": steps[0]["time"] - 3600, "fog": "dense", "haze": 0.6})
+    steps.insert(0, older := {"time": steps[0]["time"] - 3600, "fog": "dense", "haze": 0.6})
     state.write_text(json.dumps(stored))
 
     with site.started(cameras | {"yard": {"enabled": False}}, state=state.name):
-        assert json.loads(fetch(f"{site.url}/gate/history")[1])[0] == earlier
+        assert json.loads(fetch(f"{site.url}/gate/history")[1])[0] == older
     gate, yard = json.loads(state.read_text())["fog"].values()
-    assert gate[0] == earlier and earlier not in yard
+    assert gate[0] == older and older not in yard
 
 
 @pytest.mark.parametrize("flag", ["-o", "--stats-json"])

@@ -12,7 +12,6 @@ from unhaze.base.threads import POLL_SECONDS
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.camera import Camera
 from unhaze.runtime.live.estimator import Estimator
-from unhaze.runtime.live.outputs.retention import report_other_files
 from unhaze.runtime.live.sources import SOURCES
 from unhaze.runtime.status.stream import StreamStatus
 
@@ -53,7 +52,6 @@ class Session:
         self._network.join(started + STOP_SECONDS - time.monotonic())
 
     def add(self, cameras: list[Camera]) -> None:
-        report_other_files(path for c in cameras if c.job.has_retention for path in c.job.files)
         with self._lock:
             for camera in () if self._closed else cameras:
                 name, source = camera.job.name, SOURCES[camera.job.source.kind]

@@ -15,6 +15,7 @@ from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.live.camera import Camera
 from unhaze.runtime.live.estimator import Estimator
 from unhaze.runtime.live.outputs.recording import retaining
+from unhaze.runtime.live.outputs.retention import report_other_files
 from unhaze.runtime.live.session import Session
 from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.stream import StreamStatus
@@ -31,6 +32,7 @@ class Site:
         self._registry = registry
         self._running: dict[str, tuple[CameraJob, Camera]] = {}  # each with its job as `lasting` gave it
         self._recorded: set[Path] = set()
+        self._retained: set[Path] = set()  # the recordings that have a limit, also those of resting cameras
         self._resting = ExitStack()
         self._followed: dict[str, CameraJob] | None = None  # `jobs` at the last change
 
@@ -93,6 +95,10 @@ class Site:
                 log.info(
                     "%s: %s", name, "starts again with its new settings" if name in wanted else "removed"
                 )
+        retained = {path for job, _ in cameras if job.has_retention for path in job.files}
+        if retained != self._retained:
+            self._retained = retained
+            report_other_files(sorted(retained))
         self._resting.close()
         self._resting.enter_context(retaining([job for job, _ in cameras if not job.controls.enabled]))
         coming = []
