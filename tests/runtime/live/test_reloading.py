@@ -321,8 +321,24 @@ def test_a_camera_without_a_name_does_not_get_anothers_settings(site, clip):
     first, second = ({"name": None, "source": f"gst:videotestsrc pattern={n}"} for n in (1, 2))
     with site.started({"a": first, "b": second}, enabled=False):
         put(site.url, "camera", strength=0.3)
-        site.reload({"b": second}, enabled=False)
+    with site.started({"b": second}, enabled=False):
         assert site.cameras()["camera"]["strength"] == 1
+
+
+def test_a_reload_does_not_pass_a_cameras_name_to_another(site):
+    a, b, c = ({"name": None, "source": f"rtsp://127.0.0.1:9/channel{n}"} for n in range(3))
+    with site.started({"a": a, "b": b, "twin": b}, enabled=False):
+        for cameras in ({"b": b}, {"b": b, "a": a}, {"c": c, "a": a, "b": b}):
+            assert "without a name are numbered" in site.reload(cameras, enabled=False)
+        assert list(site.cameras()) == ["127.0.0.1", "127.0.0.1-2", "127.0.0.1-3"]
+        for cameras, names in [
+            ({"a": a, "b": b}, ["127.0.0.1", "127.0.0.1-2"]),
+            ({"edited": c, "b": b}, ["127.0.0.1", "127.0.0.1-2"]),
+            ({"b": b | {"name": "127.0.0.1-2"}}, ["127.0.0.1-2"]),
+            ({"b": b | {"name": "yard"}}, ["yard"]),
+        ]:
+            assert "not reloaded" not in site.reload(cameras, enabled=False)
+            assert list(site.cameras()) == names
 
 
 def test_a_state_that_cannot_be_written_is_reported_and_written_later(site, tmp_path, caplog):

@@ -1,5 +1,6 @@
 """What there is to do, checked. Nothing that runs a job sees the flags or the file that it came from."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -43,6 +44,11 @@ class Job:
     @property
     def files(self) -> list[Path]:
         return [Path(output.target) for output in self.outputs if output.kind == "file"]
+
+    @property
+    def is_named_by_place(self) -> bool:
+        """Whether its name is its source's own, which namesakes get with a number in the config's order."""
+        return bool(re.fullmatch(rf"{re.escape(self.source.name)}(-\d+)?", self.name))
 
     @property
     def piped(self) -> bool:

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-import re
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -116,7 +115,7 @@ def _read(path: Path) -> _State:
 def _key(job: CameraJob) -> str:
     """A camera's name. One that comes from its place in the list must not pass settings to its successor."""
     name = job.name.encode(errors="replace").decode()
-    if not re.fullmatch(rf"{re.escape(job.source.name)}(-\d+)?", job.name):
+    if not job.is_named_by_place:
         return name
     # Too short to confirm a guess at a key in the path. A new password does not make it another camera.
     return f"{name}/{_digest(job.source.target.rpartition('@')[2])[:4]}"

@@ -105,6 +105,7 @@ class Reloader:
             raise InputError(
                 f"{plan.config}: a camera on stdin or stdout cannot stop or start now; undo that, or restart"
             )
+        _check_names(self.plan, plan)
         files = {status.name for status in self._registry if status.is_file}
         at_first = list(map(_as_written, self._first.jobs))
         for job in plan.jobs:
@@ -135,6 +136,21 @@ class Reloader:
 def _cause(error: Exception) -> str:
     cause = error if isinstance(error, (UnhazeError, OSError)) else repr(error)
     return redact(" ".join(str(cause).splitlines()))
+
+
+def _check_names(old: Plan, new: Plan) -> None:
+    """A recorder would get another camera at a path, and so would a recording and an alarm."""
+    before, after = (
+        {job.name: job.source for job in plan.jobs if isinstance(job, CameraJob) and job.is_named_by_place}
+        for plan in (old, new)
+    )
+    displaced = {source: name for name, source in before.items() if after.get(name) != source}
+    for name, source in after.items():
+        if source in displaced and before.get(name) != source:
+            raise InputError(
+                f"{displaced[source]}: would become {name}, as cameras without a name are numbered in order; "
+                f"give it `name: {displaced[source]}`, or a name of your own"
+            )
 
 
 def _piped(plan: Plan) -> dict[str, tuple[CameraJob, bool]]:
