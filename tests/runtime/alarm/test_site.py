@@ -54,12 +54,23 @@ def test_a_cameras_own_keys_add_to_the_shared_ones(plan_of):
         ("mqtt: {url: 'mqtts://broker', trust: absent.pem}", "absent.pem"),
         ("webhook: 'rtsp://host/hunter2'", "http://"),
         ('webhook: {url: "http://host", headers: {A: "hunter2\\nB: c"}}', "one line"),
+        ("webhook: {url: 'http://host', headers: {Authorization Bearer hunter2}}", "headers.Authorization"),
+        ("webhook: {url: 'http://host', headers: {X-Key:hunter2}}", "headers.X-Key"),
+        ("mqtt: {url: 'mqtt://broker', password=hunter2}", "mqtt.password"),
     ],
 )
 def test_bad_settings_are_refused_without_their_secrets(plan_of, line, words):
     with pytest.raises(InputError, match=words) as refusal:
         plan_of(f"cameras: [demo]\n{line}")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_discovery_and_hold_as_people_type_them(plan_of):
+    prefixes = dict.fromkeys(("yes", "On", "true"), "homeassistant") | dict.fromkeys(("No", "off", "0", ""))
+    for typed, prefix in (prefixes | {"ha": "ha"}).items():
+        plan = plan_of(f"cameras: [demo]\nmqtt: {{url: 'mqtt://broker', discovery: {typed} }}")
+        assert plan.alarm.mqtt.discovery == prefix
+    assert plan_of("cameras: [demo]\nalarm: {hold: 0s}").alarm.cameras["demo"].hold == 0
 
 
 def test_a_receiver_with_only_files_is_refused(run, clip, tmp_path):

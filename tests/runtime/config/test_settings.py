@@ -145,6 +145,8 @@ def test_a_config_in_a_legacy_code_page_is_refused():
         ("cameras: [0, 1]\noutput: a.mp4", "put {name} in the output"),
         ("cameras: [0]\noutput: a.avi", "must end in one of .mp4"),
         ("cameras: [0]\nsegment_seconds: 60", "segments need a file"),
+        ("cameras: [0]\nmax_disk: 1,5TB", "max_disk: write one number and its unit"),
+        ("cameras: [0]\nmax_disk: 20GB per camera", "max_disk: write one number and its unit"),
         ("cameras: [0]\npreview: 0.0.0.0:8080", "needs a token; set UNHAZE_PREVIEW_TOKEN"),
         ("cameras: [0]\npreview: '[::]:8080'\npreview_token: short", "8 or more"),
         ("cameras: [0]\npreview: 99999", "PORT or HOST:PORT"),

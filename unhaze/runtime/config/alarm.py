@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from unhaze.base.documents import Section
 from unhaze.base.errors import InputError
 from unhaze.runtime.config.durations import parse_duration
 from unhaze.runtime.config.endpoints import Endpoint, Kind, parse_receiver, trust_from
 from unhaze.runtime.config.tls import check_trust
+
+_HOME_ASSISTANT = "homeassistant"
 
 
 def _check_topic(topic: str) -> str:
@@ -28,12 +30,16 @@ def _check_headers(headers: dict[str, str]) -> dict[str, str]:
     return headers
 
 
-def _none_if_false(value: Any) -> Any:
-    return {"true": "homeassistant", "false": None, "no": None, "off": None}.get(str(value).lower(), value)
+def _as_prefix(value: Any) -> Any:
+    """Whatever says yes or no to another key does so here."""
+    try:
+        return _HOME_ASSISTANT if TypeAdapter(bool).validate_python(value) else None
+    except ValueError:
+        return value
 
 
 def _as_seconds(value: Any) -> Any:
-    return parse_duration(value) if isinstance(value, str) and value[-1:].isalpha() else value
+    return parse_duration(value, least=0) if isinstance(value, str) and value[-1:].isalpha() else value
 
 
 def _as_alarm(value: Any) -> Any:
@@ -91,7 +97,7 @@ class WebhookSettings(ReceiverSettings):
 
 class MqttSettings(ReceiverSettings):
     topic: Topic = "unhaze"
-    discovery: Annotated[Topic | None, BeforeValidator(_none_if_false)] = "homeassistant"
+    discovery: Annotated[Topic | None, BeforeValidator(_as_prefix)] = _HOME_ASSISTANT
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _SECONDS = {word: seconds for words, seconds in _UNITS.items() for word in words
 _PART = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)[\s,]*"
 
 
-def parse_duration(value: object) -> float:
+def parse_duration(value: object, least: float = 1) -> float:
     """Seconds, from text such as `7d`, `36 hours` or `1d 12h`. A month and a year are the longest ones."""
     text = str(value).strip().lower()
     parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
@@ -27,6 +27,6 @@ def parse_duration(value: object) -> float:
     known = _SECONDS | ({"m": 60} if {"h", "s"} & set(units) else {})
     if not parts or not known.keys() >= set(units):
         raise ValueError("write a number with its unit, such as 7d, 36h or 90min")
-    if (seconds := sum(float(number) * known[unit] for number, unit in parts)) < 1:
-        raise ValueError("it must be a second or more; leave it out for no limit")
+    if (seconds := sum(float(number) * known[unit] for number, unit in parts)) < least:
+        raise ValueError(f"it must be {least:g} s or more; leave it out for no limit")
     return seconds

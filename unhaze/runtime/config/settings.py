@@ -54,6 +54,13 @@ def _parse_bitrate(value: object) -> int:
     return bits
 
 
+def _check_bytes(value: object) -> object:
+    """Pydantic reads only the start, so that 1,5TB would be one byte, and `20GB each` a cap for all."""
+    if isinstance(value, str) and not re.fullmatch(r"\s*\d*\.?\d+\s*[A-Za-z]*\s*", value):
+        raise ValueError("write one number and its unit, with no comma, such as 20GB or 1.5TB")
+    return value
+
+
 def _parse_fps(value: object) -> float:
     try:
         if 0.001 <= (fps := float(Fraction(str(value)))) <= 1000:
@@ -112,7 +119,7 @@ class Options(Controls):
     fps: Annotated[float, BeforeValidator(_parse_fps)] | None = None
     pipe_format: Literal["matroska", "nut", "y4m", "mpegts"] = "matroska"
     segment_seconds: float | None = Field(default=None, ge=1)
-    max_disk: ByteSize | None = Field(default=None, ge=100_000)
+    max_disk: Annotated[ByteSize, BeforeValidator(_check_bytes)] | None = Field(default=None, ge=100_000)
     max_age: Annotated[float, BeforeValidator(parse_duration)] | None = None
     audio: bool = True
     transport: Literal["tcp", "udp"] = "tcp"
