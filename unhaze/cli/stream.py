@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from unhaze.base.errors import Hang, InputError, UnhazeError
+from unhaze.base.memory import share_one_heap
 from unhaze.base.redaction import redact
 from unhaze.cli import arguments
 
@@ -117,7 +118,9 @@ def run(args: argparse.Namespace) -> int:
             settings = load_settings(args.config, **flags)
             archive = args.jobs or args.ray is not None or is_archive(settings)
             plan = None if archive else make_plan(settings, args.config)
-            if not (plan and any(isinstance(job, CameraJob) for job in plan.jobs)):
+            if plan and any(isinstance(job, CameraJob) for job in plan.jobs):
+                share_one_heap()
+            else:
                 reloading.close()  # Files end with their terminal.
             if plan:
                 statistics = stream(plan, stop, reloads if args.config else None)

@@ -1,5 +1,8 @@
 """Many cameras on one network: batches, NaN, and what a slow part may not do to the rest."""
 
+import re
+import subprocess
+import sys
 import threading
 import time
 
@@ -109,3 +112,19 @@ def test_a_dead_camera_and_a_stuck_one_hold_up_no_other(watch, stack, server, ad
 
     gate.open()
     wait_for_frames(stuck, 5)
+
+
+def test_the_threads_of_all_cameras_share_one_heap(clip, tmp_path):
+    """Or each heap grows to hold every codec that is ever opened on it. glibc lists them on stderr."""
+    script = """
+import ctypes, sys
+from unhaze.cli import main
+status = main(sys.argv[1:])
+ctypes.CDLL(None).malloc_stats()
+sys.exit(status)
+"""
+    arguments = ["stream", "demo", clip(), "--loop", "--max-frames", "3", "-o", tmp_path / "{name}.mp4"]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"Arena \d+", done.stderr) == ["Arena 0"]
