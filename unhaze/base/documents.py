@@ -59,9 +59,8 @@ def validate(kind: type[SectionT], content: Any, origin: str | Path) -> SectionT
         for fault in error.errors():
             # A comma or a colon in an unquoted password turns a part of it into a key.
             where = ".".join(MASK if "@" in key else key for key in map(str, fault["loc"]))
-            if (
-                fault["input"] is None
-            ):  # Between braces, a key that lacks its colon and space takes in its value.
+            # Between braces, a key that lacks its colon and space takes in its value.
+            if fault["input"] is None:
                 where = re.sub(r"(?s)([\s:=]).*", rf"\1{MASK}", where)
             what = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
             faults.append(f"{where}: {what}".removeprefix(": ").replace("Value error, ", ""))

@@ -1,12 +1,17 @@
 """Recordings, RTSP publishing and GStreamer outputs, through the command."""
 
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from benchmarks.rig.servers import PASSWORD, wait_until
 from benchmarks.rig.service import fetch
 from tests.runtime.live.checks import assert_plays, contrast, finish, play
+from unhaze.runtime.config.planning import make_plan
+from unhaze.runtime.config.settings import load_settings
+from unhaze.runtime.live.outputs import publisher
 
 
 def output_state(service, index):
@@ -36,6 +41,24 @@ def test_published_stream_plays(gstreamer, start, server, clip, codec):
     assert not any(PASSWORD[:3] in " ".join(child.cmdline()) for child in children)
     finish(service)
     assert not any(child.is_running() for child in children)
+
+
+def test_publishers_take_turns_to_start(monkeypatch, stack, server):
+    """Or a reload that adds several would take the CPU from the cameras that run."""
+    (job,) = make_plan(load_settings(cameras=["demo"], loop=True, output=server.url("open-out"))).jobs
+    outputs = [publisher.Publisher(job.outputs[0], job) for _ in range(3)]
+    spawn, ask, events = publisher.spawn, publisher.Publisher._ask, []
+    monkeypatch.setattr(publisher, "_starting", threading.Semaphore(1))  # as on two cores
+    monkeypatch.setattr(publisher, "spawn", lambda *a, **k: events.append("starting") or spawn(*a, **k))
+    monkeypatch.setattr(publisher.Publisher, "_ask", lambda *a: ask(*a) or events.append(a[0]))
+    for output in outputs:
+        stack.callback(output.close)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(publisher.Publisher.prepare, outputs))
+
+    for order, output in enumerate(sorted(outputs, key=events.index), 1):
+        assert events[: events.index(output)].count("starting") == order
 
 
 def test_a_stalled_server_stalls_nothing_else_and_publishing_resumes(start, server, link, clip, tmp_path):

@@ -1,9 +1,11 @@
 """Publishing. PyAV's outputs ignore timeouts and hold the GIL to connect, so a child does the work."""
 
+import os
 import pickle
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 
 import av
@@ -22,6 +24,9 @@ CONNECT_SECONDS = 6
 STALL_SECONDS = 3
 TAGS = {"title": "unhaze"}
 
+# A child's imports keep a core busy. Many at once would cost the running cameras frames.
+_starting = threading.Semaphore(max(1, len(os.sched_getaffinity(0)) // 2))
+
 
 class Publisher(Output):
     """Over RTSP. Other protocols change `connect`."""
@@ -34,6 +39,9 @@ class Publisher(Output):
         options = url_options(endpoint) | {"rtsp_transport": "tcp"}
         return StreamMuxer(endpoint.target, "rtsp", keyframe, options, TAGS)
 
+    def prepare(self) -> None:
+        self._send(None)
+
     def write_sound(self, sound: Sound) -> None:
         self.write(sound)
 
@@ -44,15 +52,20 @@ class Publisher(Output):
         """None ends the connection but keeps the child, which is slow to start."""
         try:
             if self._child is None:
-                self._child = spawn(__name__, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-            assert self._child.stdin and self._child.stdout
-            pickle.dump((self.connect, self.endpoint, packet), self._child.stdin)
-            self._child.stdin.flush()
-            failure = pickle.load(self._child.stdout)
+                with _starting:
+                    env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # NumPy would spin on every core.
+                    self._child = spawn(__name__, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=env)
+                    self._ask(None)
+            self._ask(packet)
         except (OSError, EOFError):
             self.close()
             raise silence() from None
-        if failure:
+
+    def _ask(self, packet: Packet | Sound | None) -> None:
+        assert self._child and self._child.stdin and self._child.stdout
+        pickle.dump((self.connect, self.endpoint, packet), self._child.stdin)
+        self._child.stdin.flush()
+        if failure := pickle.load(self._child.stdout):
             raise Fault(*failure)
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
@@ -51,6 +51,9 @@ class Output(ABC):
     @classmethod  # noqa: B027
     def check(cls, endpoint: Endpoint) -> None:
         """Refuse, before the model is loaded, what can never work."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do what is slow and needs no frame, while the camera connects. If it fails, `write` tries again."""
 
     @abstractmethod
     def write(self, item: Any, /) -> None:
@@ -114,6 +117,8 @@ class Sink:
 
     def run(self) -> None:
         with closing(self.output):
+            with suppress(Fault):
+                self.output.prepare()
             flushed = time.monotonic()  # or given a frame
             while True:
                 if self._queue.is_idle_for(flushed + IDLE_SECONDS - time.monotonic()):
