@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 
 import av
+import cv2
 
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.tls import url_options
@@ -25,7 +26,7 @@ STALL_SECONDS = 3
 TAGS = {"title": "unhaze"}
 
 # A child's imports keep a core busy. Many at once would cost the running cameras frames.
-_starting = threading.Semaphore(max(1, len(os.sched_getaffinity(0)) // 2))
+_starting = threading.Semaphore(max(1, cv2.getNumberOfCPUs() // 2))
 
 
 class Publisher(Output):
