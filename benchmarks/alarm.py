@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from unhaze.cli import arguments
+from unhaze.media.reading import open_clip
+from unhaze.media.stills import list_stills, read_still
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.alarm.sight import judge
 from unhaze.runtime.config.alarm import AlarmSettings
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Frame
-from unhaze.runtime.media.reading import open_clip
-from unhaze.runtime.media.stills import list_stills, read_still
 
 PERCENTILES = (5, 50, 80, 97, 99)
 

@@ -24,10 +24,10 @@ import unhaze
 from unhaze.base.info import Size
 from unhaze.export.graphs import make_graph
 from unhaze.kernels import cpu
+from unhaze.media.reading import open_clip
+from unhaze.picture.frames.frame import Frame, Plane, to_bgr, to_yuv
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from unhaze.runtime.dehaze.correctors import cpu_steps
-from unhaze.runtime.frames.frame import Frame, Plane, to_bgr, to_yuv
-from unhaze.runtime.media.reading import open_clip
 
 FULL_HD = Size(1920, 1080)
 FRAMES = 30

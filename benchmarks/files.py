@@ -26,9 +26,9 @@ import numpy as np
 from benchmarks.rig.footage import demo_footage
 from benchmarks.rig.service import UNHAZE
 from unhaze.base.info import Size
+from unhaze.media.reading import open_clip
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.media.reading import open_clip
 
 RATE = 30
 FULL_HD, SMALL, TENTH = Size(1920, 1080), Size(640, 360), Size(608, 342)

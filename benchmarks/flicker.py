@@ -15,10 +15,10 @@ import numpy as np
 
 from unhaze.base.info import Size
 from unhaze.cli import arguments
+from unhaze.picture.frames.frame import Frame, Plane, resize, to_bgr
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Frame, Plane, resize, to_bgr
 from unhaze.sampling import sample_frames
 
 SIZE = Size(320, 180)

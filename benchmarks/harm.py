@@ -10,12 +10,12 @@ from statistics import fmean, median
 
 from unhaze.base.metrics import decibels, psnr
 from unhaze.cli import arguments
+from unhaze.media.reading import open_clip
+from unhaze.media.stills import list_stills, read_still
+from unhaze.picture.frames.frame import Frame, to_bgr
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer, dehaze_still
-from unhaze.runtime.frames.frame import Frame, to_bgr
-from unhaze.runtime.media.reading import open_clip
-from unhaze.runtime.media.stills import list_stills, read_still
 
 
 def dehazed(corrector: Corrector, source: Path) -> Iterator[tuple[Frame, Frame]]:

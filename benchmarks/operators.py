@@ -98,11 +98,11 @@ def _bytes_moved(operator: Operator, inputs: Inputs) -> int:
 def apply(bench: Bench) -> Iterator[Row]:
     # The runtime needs more packages than the operators do.
     from unhaze.base.info import Size
+    from unhaze.picture.frames.frame import Frame, Layout
+    from unhaze.picture.frames.native import FrameStruct
     from unhaze.runtime.dehaze.gpu.frames import DeviceFrame
     from unhaze.runtime.dehaze.maps import Maps
     from unhaze.runtime.dehaze.reference import ReferenceSteps
-    from unhaze.runtime.frames.frame import Frame, Layout
-    from unhaze.runtime.frames.native import FrameStruct
 
     size, side = (Size(64, 36), 8) if bench.library.on_host else (Size(1920, 1080), 64)
     count = bench.batch_past_cache(3 * size.width * size.height)

@@ -18,11 +18,11 @@ from unhaze.builder.build import build
 from unhaze.calibration.settings import Int8Settings
 from unhaze.cli import arguments
 from unhaze.comparison.tolerance import FRAME_TOLERANCE
+from unhaze.media.stills import list_stills, read_still
+from unhaze.picture.frames.frame import Frame, resize, to_bgr
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import dehaze_still
-from unhaze.runtime.frames.frame import Frame, resize, to_bgr
-from unhaze.runtime.media.stills import list_stills, read_still
 
 
 def measure(

@@ -8,9 +8,9 @@ import onnxruntime
 from skimage import data
 
 from unhaze.base.info import METADATA_KEY, GraphInfo, InferenceSettings, ModelInfo, Size
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Frame
 
 CLEAR_BELOW = 0.1
 DETECTOR = """

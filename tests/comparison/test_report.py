@@ -22,9 +22,9 @@ from unhaze.comparison.charts import Point, lay_out
 from unhaze.comparison.probe import Probe
 from unhaze.comparison.report import NOT_FINITE
 from unhaze.export.graphs import make_graph, read_info, to_half
+from unhaze.media.demo import FRAME_COUNT
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from unhaze.runtime.frames.frame import Frame
-from unhaze.runtime.media.demo import FRAME_COUNT
 from unhaze.sampling import Sample
 
 MARKUP = "<img src=x onerror=alert(1)> \"'&amp;<b>{{7 * 7}} 雾"

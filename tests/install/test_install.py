@@ -22,8 +22,8 @@ from safetensors.numpy import load_file
 from benchmarks.rig.servers import ClipPublisher, Server, make_clip
 from tests.builder.frames import DETECTOR
 from tests.runtime.live.checks import need
-from unhaze.runtime.frames.frame import to_bgr
-from unhaze.runtime.media.demo import demo_frames
+from unhaze.media.demo import demo_frames
+from unhaze.picture.frames.frame import to_bgr
 
 ROOT = Path(__file__).parents[2]
 COMPILERS = ("CC", "CXX", "CUDACXX")

@@ -11,11 +11,11 @@ from tests.model.test_conformance import network as paper_network  # noqa: F401
 from tests.networks import decibels, pictures, tiny_network
 from unhaze.base.catalog import PRESETS
 from unhaze.base.info import Size
+from unhaze.media.demo import demo_frames
 from unhaze.model.fused import fuse, modules
 from unhaze.model.ops import use_library
 from unhaze.model.weights import load_network
 from unhaze.runtime.dehaze.correctors import network_input
-from unhaze.runtime.media.demo import demo_frames
 
 SHIPPED = [name for name, preset in PRESETS.items() if preset.trained]
 # In dB, the limits of `unhaze compare` for FP16, and far above them for FP32.

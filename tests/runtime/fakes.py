@@ -7,11 +7,11 @@ import numpy as np
 
 from unhaze.base.info import InferenceSettings, ModelInfo
 from unhaze.kernels import cuda
+from unhaze.kernels.device import Device
+from unhaze.picture.frames.frame import Colour, Frame, to_yuv
 from unhaze.runtime.backends.base import CapturedNetwork, GpuBackend
-from unhaze.runtime.cuda.device import Device
 from unhaze.runtime.dehaze import factory
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Colour, Frame, to_yuv
 
 GAIN, OFFSET = np.float32([1.15, 1.25, 1.35]), np.float32([-0.1, -0.15, -0.2])  # RGB
 

@@ -9,7 +9,7 @@ import pytest
 from tests.runtime.fakes import psnr, scene
 from tests.runtime.player import H264, record, shown
 from unhaze.base.errors import InputError
-from unhaze.runtime.frames.frame import Frame, to_bgr
+from unhaze.picture.frames.frame import Frame, to_bgr
 from unhaze.runtime.live.sources import feed
 from unhaze.sampling import plan_samples, sample_frames
 

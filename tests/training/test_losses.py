@@ -10,8 +10,8 @@ from unhaze.base.info import InferenceSettings, Size
 from unhaze.model import laplace
 from unhaze.model.initialisation import initialise_weights
 from unhaze.model.networks import ARCHITECTURES
+from unhaze.picture.frames import frame as frames
 from unhaze.runtime.dehaze.reference import ReferenceSteps, fit
-from unhaze.runtime.frames import frame as frames
 from unhaze.training import config, losses
 from unhaze.training.guided import fit_and_apply, shrink
 from unhaze.training.losses import total_loss

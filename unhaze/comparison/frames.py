@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unhaze.base.info import ModelInfo
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.backends.base import Backend, Images
 from unhaze.runtime.dehaze.factory import create_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Frame
 
 if TYPE_CHECKING:
     from unhaze.comparison.reference import Reference

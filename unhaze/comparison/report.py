@@ -17,9 +17,9 @@ from unhaze.comparison.charts import Point, lay_out
 from unhaze.comparison.result import Comparison, LayerScore
 from unhaze.comparison.scoring import Exhibit
 from unhaze.comparison.tolerance import LAYER_FLOOR
+from unhaze.picture.frames.frame import Frame, resize, shrink
 from unhaze.runtime.backends.base import Images
 from unhaze.runtime.dehaze.reference import ReferenceSteps, fit
-from unhaze.runtime.frames.frame import Frame, resize, shrink
 
 # RGB, where a value is NaN or infinite. No error map has this colour.
 NOT_FINITE = (0, 255, 255)

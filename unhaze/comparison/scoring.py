@@ -14,10 +14,10 @@ from unhaze.base.metrics import psnr, ssim
 from unhaze.comparison.frames import FrameReference
 from unhaze.comparison.probe import Probe
 from unhaze.comparison.result import FrameScore, SourceScore, by_psnr
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.backends.base import GraphBackend, Images
 from unhaze.runtime.dehaze.correctors import network_input
 from unhaze.runtime.dehaze.maps import clip_output
-from unhaze.runtime.frames.frame import Frame
 from unhaze.sampling import Sample, Source
 
 if TYPE_CHECKING:

@@ -15,11 +15,11 @@ from unhaze.detection.detectors import Detector, Found, open_detector
 from unhaze.detection.labels import Labelled, read_labels
 from unhaze.detection.precision import Matches, average_precision, match, resamplings
 from unhaze.detection.scores import DetectionReport, score
+from unhaze.media.stills import read_still
+from unhaze.picture.frames.frame import Frame, to_bgr
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import dehaze_still
-from unhaze.runtime.frames.frame import Frame, to_bgr
-from unhaze.runtime.media.stills import read_still
 
 log = logging.getLogger(__name__)
 

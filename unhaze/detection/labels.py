@@ -21,7 +21,7 @@ from unhaze.base.documents import read_yaml
 from unhaze.base.errors import InputError
 from unhaze.base.trees import real, walk
 from unhaze.detection.classes import plain
-from unhaze.runtime.media.containers import is_still
+from unhaze.media.containers import is_still
 
 log = logging.getLogger(__name__)
 

@@ -16,14 +16,14 @@ import cv2
 from unhaze.base.errors import Hang, InputError, UnhazeError
 from unhaze.base.files import write_bytes
 from unhaze.base.threads import POLL_SECONDS, in_background
+from unhaze.media.hardware import shared_gpu
+from unhaze.media.stdout import reserving_stdout
 from unhaze.runtime.config.jobs import CameraJob, FileJob, Job, Plan, Reloads
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.files.batch import Batch
 from unhaze.runtime.files.video import check_file, dehaze_file
-from unhaze.runtime.media.hardware import shared_gpu
-from unhaze.runtime.media.stdout import reserving_stdout
 from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.statistics import State, Statistics, StreamReport
 from unhaze.runtime.status.stream import StreamStatus

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
+from unhaze.media.containers import holds_heif, is_still, list_videos
+from unhaze.media.reading import Clip, Contents, open_clip
+from unhaze.media.stills import list_stills, read_still
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import Endpoint, parse_source
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.frames.frame import Frame
-from unhaze.runtime.media.containers import holds_heif, is_still, list_videos
-from unhaze.runtime.media.reading import Clip, Contents, open_clip
-from unhaze.runtime.media.stills import list_stills, read_still
 
 log = logging.getLogger(__name__)
 

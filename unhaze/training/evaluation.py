@@ -9,10 +9,10 @@ from unhaze.base.documents import Document, Section
 from unhaze.base.errors import InputError
 from unhaze.base.info import Mode
 from unhaze.base.metrics import SSIM_WINDOW, psnr, ssim
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import dehaze_still
-from unhaze.runtime.frames.frame import Frame
 from unhaze.training.data.layouts import Pair, find_pairs, read_pair
 
 

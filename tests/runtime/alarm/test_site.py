@@ -12,10 +12,10 @@ from benchmarks.rig.servers import HOST, PASSWORD, wait_until
 from benchmarks.rig.service import fetch
 from tests.runtime.fakes import fake_dehazer, scene, stretch
 from unhaze.base.errors import InputError
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.alarm.monitor import Monitor
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.settings import load_settings
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.status.statistics import Statistics
 from unhaze.runtime.status.stream import StreamStatus
 

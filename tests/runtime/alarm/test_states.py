@@ -6,11 +6,11 @@ import pytest
 from skimage import data
 
 from tests.runtime.fakes import fake_dehazer
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.alarm.sight import blindness, judge
 from unhaze.runtime.alarm.states import HeldState, level_of
 from unhaze.runtime.config.alarm import AlarmSettings
 from unhaze.runtime.dehaze.scene import thumbnail_of
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.status.fog import STEP_SECONDS, STEPS, FogRecord
 
 SETTINGS = AlarmSettings(haze=0.1, fog=0.3, dense=0.5, hysteresis=0.05, hold=30)

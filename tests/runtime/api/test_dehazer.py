@@ -9,11 +9,11 @@ from torch.overrides import TorchFunctionMode
 
 import unhaze
 from tests.runtime.fakes import GAIN, OFFSET, FakeBackend, lifted, psnr, scene, use_fake
+from unhaze.media.demo import demo_frames
+from unhaze.picture.frames.frame import to_bgr
 from unhaze.runtime.api import tensors
 from unhaze.runtime.backends.pytorch import TorchBackend
 from unhaze.runtime.dehaze import factory
-from unhaze.runtime.frames.frame import to_bgr
-from unhaze.runtime.media.demo import demo_frames
 
 FORMATS = ("bgr", "rgb", "gray", "nv12", "i420")
 

@@ -15,13 +15,13 @@ from tests.runtime.fakes import FakeBackend
 from unhaze import kernels
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Size
+from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, Layout
 from unhaze.runtime.dehaze.correctors import CpuCorrector, network_input
 from unhaze.runtime.dehaze.factory import create_corrector
 from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
 from unhaze.runtime.dehaze.gpu.frames import DeviceFrame, allocate_like, download, upload
 from unhaze.runtime.dehaze.maps import Maps
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import BT601, BT709, Colour, Frame, Layout
 
 
 @pytest.fixture(autouse=True)

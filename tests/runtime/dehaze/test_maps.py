@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from tests.runtime.fakes import GAIN, OFFSET, FakeBackend, lift, psnr, scene, yuv_frame
 from unhaze.base.errors import InputError
 from unhaze.base.info import GraphInfo, Size
+from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, resize, shrink, side_by_side
 from unhaze.runtime.dehaze.factory import create_corrector
 from unhaze.runtime.dehaze.maps import Maps, measure_haze
 from unhaze.runtime.dehaze.reference import fit
-from unhaze.runtime.frames.frame import BT601, BT709, Colour, Frame, resize, shrink, side_by_side
 
 UNTAGGED = Colour(matrix=2)
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tests.runtime.fakes import fake_dehazer, psnr, scene, yuv_frame
+from unhaze.picture.frames.frame import Frame, to_bgr
 from unhaze.runtime.dehaze.overlays import find_drawn
 from unhaze.runtime.dehaze.stream import dehaze_still
-from unhaze.runtime.frames.frame import Frame, to_bgr
 
 WIDTH, HEIGHT = 642, 360
 

@@ -9,10 +9,10 @@ import pytest
 from tests.runtime.dehaze.test_overlays import LAYOUTS as PLAIN_LAYOUTS
 from tests.runtime.dehaze.test_overlays import by_the_darkest, fog, shown, with_drawn
 from tests.runtime.fakes import FakeBackend, fake_dehazer, scene, stretch, yuv_frame
+from unhaze.picture.frames.frame import Colour, Frame
 from unhaze.runtime.dehaze.correctors import CpuCorrector, NativeCorrector
 from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Colour, Frame
 
 WIDTH, HEIGHT = 162, 90
 STRIP = ((0, 0), (1, 0), (1, 0.21), (0, 0.21))

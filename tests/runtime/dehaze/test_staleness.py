@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.runtime.fakes import fake_dehazer, psnr, scene, yuv_frame
-from unhaze.runtime.frames.frame import Frame, to_bgr, to_yuv
+from unhaze.picture.frames.frame import Frame, to_bgr, to_yuv
 
 
 def strong(rgb):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from tests.runtime.fakes import fake_dehazer, lift, lifted, psnr, scene
+from unhaze.media.demo import demo_frames
+from unhaze.picture.frames.frame import Frame, to_bgr
 from unhaze.runtime.dehaze import scene as scene_module
 from unhaze.runtime.dehaze import stream as stream_module
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Frame, to_bgr
-from unhaze.runtime.media.demo import demo_frames
 
 
 def timed(pictures, fps=32):

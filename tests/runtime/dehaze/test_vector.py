@@ -9,10 +9,10 @@ import pytest
 from tests.kernels.fences import fenced
 from unhaze.base.info import Size
 from unhaze.kernels import KernelError, cpu
+from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, Layout, to_bgr
 from unhaze.runtime.dehaze.maps import Maps
 from unhaze.runtime.dehaze.reference import ReferenceSteps
 from unhaze.runtime.dehaze.vector import VectorSteps
-from unhaze.runtime.frames.frame import BT601, BT709, Colour, Frame, Layout, to_bgr
 
 REFERENCE = ReferenceSteps()
 # Around one and two vectors of each width, and far from square.

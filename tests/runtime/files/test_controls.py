@@ -11,8 +11,8 @@ import pytest
 from tests.runtime.dehaze.test_regions import LAYOUTS
 from tests.runtime.fakes import psnr, scene
 from unhaze.base.info import Size
-from unhaze.runtime.frames.fitting import fitted
-from unhaze.runtime.frames.frame import Frame, letterbox, to_bgr
+from unhaze.picture.frames.fitting import fitted
+from unhaze.picture.frames.frame import Frame, letterbox, to_bgr
 
 
 def lumas(path):

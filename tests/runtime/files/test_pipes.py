@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 
 from benchmarks.rig.servers import FFMPEG, wait_until
 from tests.runtime.fakes import psnr
+from unhaze.media.damage import MatroskaSizes
 from unhaze.runtime.dehaze import factory
-from unhaze.runtime.media.damage import MatroskaSizes
 
 COUNT = 20
 PATTERN = ("-f", "lavfi", "-i", "testsrc2=96x64:10:2,eq=contrast=0.4:brightness=0.15")

@@ -17,16 +17,16 @@ from benchmarks.rig.servers import wait_until
 from tests.runtime.fakes import FakeBackend
 from tests.runtime.jobs import camera_job
 from tests.runtime.live.checks import assert_plays, need
+from unhaze.media.containers import LIVE_SUFFIXES
+from unhaze.media.encoding import EncoderSettings
+from unhaze.media.packets import PacketEncoder
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import parse_output
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.outputs.recording import Recorder
 from unhaze.runtime.live.outputs.retention import report_other_files
 from unhaze.runtime.live.sources import SOURCES
 from unhaze.runtime.live.sources.source import Source
-from unhaze.runtime.media.containers import LIVE_SUFFIXES
-from unhaze.runtime.media.encoding import EncoderSettings
-from unhaze.runtime.media.packets import PacketEncoder
 
 CAP = 150_000
 

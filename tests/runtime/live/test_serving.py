@@ -16,17 +16,17 @@ import pytest
 from benchmarks.rig.servers import FFMPEG, HOST, Process, free_port, wait_until
 from tests.runtime.fakes import scene
 from tests.runtime.live.checks import assert_plays, need
+from unhaze.media.aac import Sound
+from unhaze.media.encoding import EncoderSettings
+from unhaze.media.packets import PacketEncoder
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import Address
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.serving import LOGIN_VARIABLE, PUBLISHER_LOGIN, path_of
 from unhaze.runtime.config.settings import load_settings
 from unhaze.runtime.doctor.installation import _mediamtx
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live import mediamtx
 from unhaze.runtime.live.outputs.served import ServedOutput
-from unhaze.runtime.media.aac import Sound
-from unhaze.runtime.media.encoding import EncoderSettings
-from unhaze.runtime.media.packets import PacketEncoder
 
 PASSWORD = "Zq7@x K#9%vW/ü"
 A_FEW_FRAMES = ("-rtsp_transport", "tcp", "-analyzeduration", "1", "-read_intervals", "%+#5")

@@ -13,9 +13,9 @@ from benchmarks.rig.servers import FFMPEG, HOST, free_port, wait_until
 from tests.runtime.fakes import FakeBackend
 from tests.runtime.live import beacon
 from tests.runtime.live.checks import assert_plays, finish, need, wait_for_frames
+from unhaze.media.aac import SoundEncoder
+from unhaze.media.encoding import MPEG_CLOCK
 from unhaze.runtime.live.sound import SoundInput, SoundRelay
-from unhaze.runtime.media.aac import SoundEncoder
-from unhaze.runtime.media.encoding import MPEG_CLOCK
 
 CLOSE = 0.04  # seconds. A beep is found to within a packet or two.
 UNNOTICED = 0.1  # for a server's viewers, since it aligns the tracks by their arrival

@@ -9,12 +9,12 @@ import pytest
 from tests.runtime.jobs import camera_job
 from tests.runtime.live import beacon
 from tests.runtime.live.checks import assert_plays, need
+from unhaze.media.aac import RATE, TICKS, SoundEncoder
+from unhaze.media.encoding import EncoderSettings
+from unhaze.media.packets import PacketEncoder
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import parse_output
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live.outputs.recording import Recorder
-from unhaze.runtime.media.aac import RATE, TICKS, SoundEncoder
-from unhaze.runtime.media.encoding import EncoderSettings
-from unhaze.runtime.media.packets import PacketEncoder
 
 SUFFIXES = (".mp4", ".mkv", ".ts")
 CLOSE = 0.03  # seconds. A beep is found to within a packet, which has 21 ms.

@@ -19,7 +19,7 @@ from benchmarks.rig.service import UNHAZE
 from tests.runtime.jobs import camera_job
 from tests.runtime.live.checks import assert_plays, contrast, finish, need, states
 from unhaze.base.errors import InputError
-from unhaze.runtime.frames.frame import Frame
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.live.outputs import OUTPUTS
 from unhaze.runtime.live.outputs.sink import Output
 from unhaze.runtime.live.sources import SOURCES

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unhaze.runtime.media.clock import CameraClock, SoundClock
+from unhaze.media.clock import CameraClock, SoundClock
 
 
 def test_plausible_spacing_is_kept_and_a_jump_either_way_is_closed():

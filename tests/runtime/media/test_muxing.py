@@ -3,8 +3,8 @@ import io
 import av
 import pytest
 
-from unhaze.runtime.media.muxing import StreamMuxer
-from unhaze.runtime.media.packets import Packet
+from unhaze.media.muxing import StreamMuxer
+from unhaze.media.packets import Packet
 
 
 @pytest.fixture(scope="module")

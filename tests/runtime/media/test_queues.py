@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from unhaze.runtime.media import queues
+from unhaze.media import queues
 
 
 @pytest.fixture

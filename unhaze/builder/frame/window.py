@@ -4,7 +4,7 @@ import numpy as np
 
 from unhaze.base.info import Size
 from unhaze.builder.frame.values import Value
-from unhaze.runtime.frames.frame import resize
+from unhaze.picture.frames.frame import resize
 
 
 class Window:

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from unhaze.picture.frames.frame import Floats
 from unhaze.runtime.alarm.states import level_of
 from unhaze.runtime.config.alarm import AlarmSettings
 from unhaze.runtime.dehaze.scene import LUMA, is_grey
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Floats
 from unhaze.runtime.status.statistics import FogState
 
 # What lies on a lens is out of focus, while fog leaves some edge, however faint. This is the least that

@@ -8,7 +8,7 @@ import numpy as np
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import Size
-from unhaze.runtime.frames.frame import Colour, Frame, Plane, to_bgr, to_yuv
+from unhaze.picture.frames.frame import Colour, Frame, Plane, to_bgr, to_yuv
 
 Format = Literal["bgr", "rgb", "gray", "nv12", "i420"]
 YUV = ("nv12", "i420")

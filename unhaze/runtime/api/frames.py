@@ -17,6 +17,9 @@ from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.info import Mode
 from unhaze.base.threads import POLL_SECONDS, in_background
+from unhaze.media.hardware import shared_gpu
+from unhaze.picture.frames.fitting import fitted
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.api.formats import Format, check_format, to_array
 from unhaze.runtime.api.options import Place, python_errors, settings_from
 from unhaze.runtime.config.jobs import CameraJob
@@ -25,11 +28,8 @@ from unhaze.runtime.config.settings import Settings
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.files.video import describe_damage, open_video
-from unhaze.runtime.frames.fitting import fitted
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live.sources import SOURCES
 from unhaze.runtime.live.sources.feed import Feed
-from unhaze.runtime.media.hardware import shared_gpu
 from unhaze.runtime.status.stream import StreamStatus
 
 _OTHER_OPTIONS = {"defog", "regions", "size", "input_options"}

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.base.errors import InputError
+from unhaze.picture.frames.frame import Plane
 from unhaze.runtime.api.formats import Format
 from unhaze.runtime.api.layouts import find_axes
 from unhaze.runtime.api.pictures import HostPicture, Picture, Unpacked
-from unhaze.runtime.frames.frame import Plane
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -70,7 +70,7 @@ def _from_pil(image: "Image") -> Picture:
     """Its mode says what it holds. Alpha and tags are kept; a palette, CMYK and the like become RGB."""
     from PIL import ExifTags, Image
 
-    from unhaze.runtime.media.stills.pillow import upright
+    from unhaze.media.stills.pillow import upright
 
     if image.mode in ("I", "F") or not all(image.size):
         raise InputError(f"a PIL image of mode {image.mode} and size {image.size} has no levels; convert it")

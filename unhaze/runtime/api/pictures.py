@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from unhaze.base.info import Size
+from unhaze.picture.frames.frame import Frame, Plane, check_size
 from unhaze.runtime.api.formats import Format, size_of, to_array, to_frame
 from unhaze.runtime.dehaze.correctors import Corrector, CpuCorrector
 from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
 from unhaze.runtime.dehaze.maps import Maps
 from unhaze.runtime.dehaze.stream import AnalysedFrame, StreamDehazer
-from unhaze.runtime.frames.frame import Frame, Plane, check_size
 
 
 class Picture(ABC):

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import MIN_SIDE, Size
+from unhaze.picture.frames.frame import Floats, Frame, Plane, check_size
 from unhaze.runtime.api.formats import UNTAGGED, YUV, Format, size_of
 from unhaze.runtime.api.layouts import find_axes
 from unhaze.runtime.api.pictures import HostPicture, Picture, Unpacked
@@ -18,7 +19,6 @@ from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.maps import Maps
 from unhaze.runtime.dehaze.overlays import BLACK, Overlay
 from unhaze.runtime.dehaze.stream import AnalysedFrame, StreamDehazer
-from unhaze.runtime.frames.frame import Floats, Frame, Plane, check_size
 
 # The most pixels a side that go to the host: twice what the shipped networks see.
 SMALL_SIDE = 256

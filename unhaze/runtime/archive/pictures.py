@@ -13,14 +13,14 @@ from unhaze.base.catalog import find_model
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input, check_not_url, refuse_existing
 from unhaze.base.info import Mode
+from unhaze.media.containers import STILL_FORMATS, is_still
+from unhaze.media.stills import read_pages, still_format, write_pages
 from unhaze.runtime.archive.listing import Listing, Task
 from unhaze.runtime.archive.mirror import mirror
 from unhaze.runtime.archive.workers import Outcome, Work
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.stream import dehaze_still
 from unhaze.runtime.files.batch import explained
-from unhaze.runtime.media.containers import STILL_FORMATS, is_still
-from unhaze.runtime.media.stills import read_pages, still_format, write_pages
 
 
 def dehaze_pictures(

@@ -12,6 +12,8 @@ import cv2
 from unhaze.base.catalog import find_model
 from unhaze.base.errors import InputError
 from unhaze.base.files import write_bytes
+from unhaze.media.containers import CONTAINERS, LIVE_SUFFIXES, is_video
+from unhaze.media.hardware import shared_gpu
 from unhaze.runtime.archive.listing import Listing, Task
 from unhaze.runtime.archive.mirror import mirror
 from unhaze.runtime.archive.workers import Outcome, Work
@@ -24,8 +26,6 @@ from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.files.batch import explained
 from unhaze.runtime.files.video import dehaze_file
-from unhaze.runtime.media.containers import CONTAINERS, LIVE_SUFFIXES, is_video
-from unhaze.runtime.media.hardware import shared_gpu
 from unhaze.runtime.status.statistics import State, Statistics, StreamReport
 from unhaze.runtime.status.stream import StreamStatus
 from unhaze.runtime.stream import with_gstreamer

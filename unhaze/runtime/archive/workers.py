@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from unhaze.base.closing import Closing
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Mode
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.archive.listing import Task
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.maps import Maps
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.status.statistics import StreamReport
 
 

@@ -10,8 +10,8 @@ from unhaze.export.manifest import Engine
 from unhaze.export.ports import INPUT, OUTPUT, ports
 from unhaze.export.tensor_rt import load_tensorrt
 from unhaze.kernels import cuda
+from unhaze.kernels.device import Device
 from unhaze.runtime.backends.base import CapturedNetwork, GpuBackend, GraphBackend
-from unhaze.runtime.cuda.device import Device
 
 
 class TensorRtBackend(GraphBackend, GpuBackend):

@@ -13,6 +13,7 @@ from unhaze.base.info import Mode, Size
 from unhaze.base.timing import Call, Timing, time_call
 from unhaze.export.ports import to_port
 from unhaze.kernels import cuda
+from unhaze.media.hardware import shared_gpu
 from unhaze.runtime.backends import open_backend
 from unhaze.runtime.backends.base import GraphBackend
 from unhaze.runtime.bench.footage import Footage
@@ -21,7 +22,6 @@ from unhaze.runtime.bench.throughput import measure
 from unhaze.runtime.dehaze.correctors import Corrector, network_input
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
-from unhaze.runtime.media.hardware import shared_gpu
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 
 from unhaze.base.info import Size
-from unhaze.runtime.frames.frame import Frame, to_bgr, to_yuv
-from unhaze.runtime.media.decoding import Decoder, open_input
-from unhaze.runtime.media.demo import demo_frames
-from unhaze.runtime.media.encoding import EncoderSettings, VideoEncoder
+from unhaze.media.decoding import Decoder, open_input
+from unhaze.media.demo import demo_frames
+from unhaze.media.encoding import EncoderSettings, VideoEncoder
+from unhaze.picture.frames.frame import Frame, to_bgr, to_yuv
 
 DISTINCT_FRAMES = 12
 # In levels. Without a sensor's noise, an enlarged drawing would be far easier to code than real footage.

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from unhaze.runtime.cuda.device import Buffer
+from unhaze.kernels.device import Buffer
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
 from unhaze.runtime.dehaze.gpu.frames import allocate_like, upload
-from unhaze.runtime.frames.frame import Frame
 
 # How far the maps move towards each estimate. The work is the same for any share.
 SHARE = 0.25

@@ -7,18 +7,18 @@ from threading import Event
 from typing import Any
 
 from unhaze.base.errors import UnhazeError
+from unhaze.media.packets import PacketEncoder
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.bench.footage import Footage
 from unhaze.runtime.config.endpoints import parse_source
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live.camera import Camera
 from unhaze.runtime.live.estimator import Estimator
 from unhaze.runtime.live.outputs.sink import Output
 from unhaze.runtime.live.session import Session
 from unhaze.runtime.live.sources.feed import Feed
-from unhaze.runtime.media.packets import PacketEncoder
 from unhaze.runtime.status.stream import StreamStatus
 
 _JOB = CameraJob(name="bench", source=parse_source("demo"))

@@ -8,15 +8,15 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from unhaze.base.info import Mode
+from unhaze.media.containers import PIPE_FORMATS, Container
+from unhaze.media.decoding import DEFAULT_RATE
+from unhaze.media.encoding import EncoderSettings
+from unhaze.media.external import OpenEncoder
+from unhaze.picture.frames.fitting import fitted
+from unhaze.picture.frames.frame import Frame, side_by_side
 from unhaze.runtime.config.alarm import AlarmPlan
 from unhaze.runtime.config.endpoints import Address, Endpoint
 from unhaze.runtime.dehaze.controls import Controls
-from unhaze.runtime.frames.fitting import fitted
-from unhaze.runtime.frames.frame import Frame, side_by_side
-from unhaze.runtime.media.containers import PIPE_FORMATS, Container
-from unhaze.runtime.media.decoding import DEFAULT_RATE
-from unhaze.runtime.media.encoding import EncoderSettings
-from unhaze.runtime.media.external import OpenEncoder
 
 DEFAULT_TIMEOUT, MAX_TIMEOUT = 2.5, 600
 DEFAULT_SNAPSHOT_SECONDS = 0.5

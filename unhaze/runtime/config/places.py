@@ -7,11 +7,11 @@ from pathlib import Path
 
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_output, check_outputs, is_stream, refuse_existing
+from unhaze.media.containers import container_for
+from unhaze.media.encoding import EncoderSettings
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import CameraJob, FileJob, Job
 from unhaze.runtime.config.names import segment_prefix
-from unhaze.runtime.media.containers import container_for
-from unhaze.runtime.media.encoding import EncoderSettings
 
 
 def files_at(endpoint: Endpoint) -> list[Path]:

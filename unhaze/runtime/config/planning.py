@@ -12,6 +12,10 @@ from urllib.parse import quote
 from unhaze.base.catalog import find_model
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
+from unhaze.media.containers import LIVE_SUFFIXES, PIPE_FORMATS, container_for
+from unhaze.media.decoding import DEFAULT_RATE
+from unhaze.media.encoding import EncoderSettings
+from unhaze.media.packets import bitstream_of
 from unhaze.runtime.config.alarm import plan_alarm
 from unhaze.runtime.config.endpoints import GSTREAMER_PREFIX, Address, Endpoint, parse_source
 from unhaze.runtime.config.jobs import ANY_PORT, CameraJob, FileJob, Job, Plan
@@ -21,10 +25,6 @@ from unhaze.runtime.config.remote import has_length, is_named_as_file
 from unhaze.runtime.config.serving import served
 from unhaze.runtime.config.settings import TOKEN_VARIABLE, Options, Settings
 from unhaze.runtime.dehaze.controls import Controls
-from unhaze.runtime.media.containers import LIVE_SUFFIXES, PIPE_FORMATS, container_for
-from unhaze.runtime.media.decoding import DEFAULT_RATE
-from unhaze.runtime.media.encoding import EncoderSettings
-from unhaze.runtime.media.packets import bitstream_of
 
 MIN_TOKEN_LENGTH = 8
 MAX_CAMERAS = 64

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import av
 from av.container import InputContainer
 
+from unhaze.media.decoding import open_input
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.tls import Untrusted, certificate_problem, client_context, url_options
-from unhaze.runtime.media.decoding import open_input
 
 HLS = b"#EXTM3U"
 # The rest open further URLs, and only for HLS does FFmpeg let us do that in its place.

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 import av
 
+from unhaze.media.containers import is_video
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.tls import url_options
-from unhaze.runtime.media.containers import is_video
 
 
 def is_named_as_file(source: Endpoint) -> bool:

@@ -9,13 +9,13 @@ from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError
 from unhaze.base.info import MIN_SIDE, Mode, Size
 from unhaze.kernels import cpu
+from unhaze.picture.frames.frame import Frame, to_bgr
+from unhaze.picture.frames.hdr import as_displayed, is_hdr
 from unhaze.runtime.backends.base import Backend, Images
 from unhaze.runtime.dehaze.hdr import apply_as_displayed
 from unhaze.runtime.dehaze.maps import Maps, clip_output
 from unhaze.runtime.dehaze.reference import ReferenceSteps
 from unhaze.runtime.dehaze.vector import VectorSteps
-from unhaze.runtime.frames.frame import Frame, to_bgr
-from unhaze.runtime.frames.hdr import as_displayed, is_hdr
 
 
 class Corrector(Closing):

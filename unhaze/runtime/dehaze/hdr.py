@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from unhaze.picture.frames.frame import Frame
+from unhaze.picture.frames.hdr import from_gamma, to_gamma, white_of
 from unhaze.runtime.dehaze.maps import Maps
-from unhaze.runtime.frames.frame import Frame
-from unhaze.runtime.frames.hdr import from_gamma, to_gamma, white_of
 
 
 def apply_as_displayed(apply: Callable[[Maps, Frame], Frame], maps: Maps, frame: Frame) -> Frame:

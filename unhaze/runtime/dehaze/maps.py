@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from unhaze.base.info import Size
-from unhaze.runtime.frames.frame import Floats, resize
+from unhaze.picture.frames.frame import Floats, resize
 
 
 @dataclass(frozen=True, eq=False)

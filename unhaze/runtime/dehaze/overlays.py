@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.base.info import Size
+from unhaze.picture.frames.frame import Floats, Frame, Layout, Plane, resize, shrink, to_yuv
 from unhaze.runtime.dehaze.scene import THUMBNAIL, thumbnail_of
-from unhaze.runtime.frames.frame import Floats, Frame, Layout, Plane, resize, shrink, to_yuv
 
 Mask = Plane  # uint8, 0 or 1
 

@@ -5,8 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.base.info import Size
+from unhaze.picture.frames.frame import Floats, Frame, Layout, Plane, shrink
 from unhaze.runtime.dehaze.maps import Maps, clip_output
-from unhaze.runtime.frames.frame import Floats, Frame, Layout, Plane, shrink
 
 
 class ReferenceSteps:

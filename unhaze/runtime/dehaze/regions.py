@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
+from unhaze.picture.frames.frame import Frame, Plane
 from unhaze.runtime.dehaze.controls import Regions
-from unhaze.runtime.frames.frame import Frame, Plane
 
 _FRACTION_BITS = 8
 

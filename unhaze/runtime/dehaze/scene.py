@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from unhaze.base.info import Size
+from unhaze.picture.frames.frame import Floats, Frame, resize, shrink
+from unhaze.picture.frames.hdr import as_displayed
 from unhaze.runtime.dehaze.maps import Maps, measure_haze
 from unhaze.runtime.dehaze.staleness import Basis
-from unhaze.runtime.frames.frame import Floats, Frame, resize, shrink
-from unhaze.runtime.frames.hdr import as_displayed
 
 THUMBNAIL = Size(16, 16)
 # Time constants in seconds. Long smoothing removes flicker, but would leave trails behind what moves.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from unhaze.base.info import Size
+from unhaze.picture.frames.frame import Floats, resize
 from unhaze.runtime.dehaze.maps import Maps
-from unhaze.runtime.frames.frame import Floats, resize
 
 # Maps fade between these ages, in seconds, as far as the picture's mean change is between these.
 FADING_SECONDS, FADING_CHANGE = (1.0, 3.0), (0.02, 0.06)

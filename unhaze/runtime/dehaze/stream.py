@@ -9,6 +9,7 @@ from functools import cached_property
 
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.info import Size, check_strength
+from unhaze.picture.frames.frame import Floats, Frame
 from unhaze.runtime.dehaze.controls import Defog, Regions
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.maps import Maps
@@ -16,7 +17,6 @@ from unhaze.runtime.dehaze.overlays import Overlay, follow_overlay
 from unhaze.runtime.dehaze.regions import mask_of
 from unhaze.runtime.dehaze.scene import Effect, Scene, is_cut, is_grey, thumbnail_of
 from unhaze.runtime.dehaze.staleness import Basis, trust
-from unhaze.runtime.frames.frame import Floats, Frame
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from unhaze.base.info import Size
 from unhaze.kernels.cpu import CpuLibrary
+from unhaze.picture.frames.frame import Floats, Frame, Plane
+from unhaze.picture.frames.native import FrameStruct, frame_struct
 from unhaze.runtime.dehaze.maps import Maps
-from unhaze.runtime.frames.frame import Floats, Frame, Plane
-from unhaze.runtime.frames.native import FrameStruct, frame_struct
 
 
 class VectorSteps:

@@ -11,10 +11,10 @@ import numpy as np
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import Mode
+from unhaze.picture.frames.frame import Floats, Frame, resize
 from unhaze.runtime.backends.base import Backend, GraphBackend, Images
 from unhaze.runtime.dehaze.correctors import Corrector, NativeCorrector, network_input
 from unhaze.runtime.dehaze.maps import Maps
-from unhaze.runtime.frames.frame import Floats, Frame, resize
 
 # The least opening of the gate that is undone. Under it, rounding would be magnified more than the effect.
 LEAST_SCALE = 0.1

@@ -15,11 +15,11 @@ from unhaze.export.engine import default_lowering, obtain_engine
 from unhaze.export.graphs import make_graph
 from unhaze.export.tensor_rt import load_tensorrt
 from unhaze.kernels import cuda
+from unhaze.media.demo import demo_frames
 from unhaze.runtime.backends.engine_check import check_engine
 from unhaze.runtime.backends.tensor_rt import TensorRtBackend
 from unhaze.runtime.dehaze.correctors import CpuCorrector
 from unhaze.runtime.dehaze.gpu.corrector import NO_KERNELS, GpuCorrector
-from unhaze.runtime.media.demo import demo_frames
 
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16")
 

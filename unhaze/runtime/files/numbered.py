@@ -11,10 +11,10 @@ from pathlib import Path
 import av
 
 from unhaze.base.files import drafting, publish, reporting_write_errors
-from unhaze.runtime.frames.frame import Frame
-from unhaze.runtime.media.numbered import NumberedFrame, PictureEncoder
-from unhaze.runtime.media.patterns import Pattern
-from unhaze.runtime.media.reading import Clip
+from unhaze.media.numbered import NumberedFrame, PictureEncoder
+from unhaze.media.patterns import Pattern
+from unhaze.media.reading import Clip
+from unhaze.picture.frames.frame import Frame
 
 log = logging.getLogger(__name__)
 

@@ -16,18 +16,18 @@ import av
 
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.files import drafting, publish, refuse_existing
+from unhaze.media.containers import container_for
+from unhaze.media.encoding import VideoEncoder
+from unhaze.media.reading import Clip
+from unhaze.media.stdout import ReaderGone, Stdout
+from unhaze.media.writing import ClipWriter, open_writer, reporting_encoding_errors
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.clips import open_source
 from unhaze.runtime.config.jobs import FileJob, Job
 from unhaze.runtime.config.places import files_at
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.files.download import open_download
 from unhaze.runtime.files.partial import Room, frames_in, keep_partial
-from unhaze.runtime.frames.frame import Frame
-from unhaze.runtime.media.containers import container_for
-from unhaze.runtime.media.encoding import VideoEncoder
-from unhaze.runtime.media.reading import Clip
-from unhaze.runtime.media.stdout import ReaderGone, Stdout
-from unhaze.runtime.media.writing import ClipWriter, open_writer, reporting_encoding_errors
 from unhaze.runtime.status.statistics import Count, State
 from unhaze.runtime.status.stream import StreamStatus
 

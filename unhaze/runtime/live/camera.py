@@ -9,9 +9,11 @@ from unhaze.base.errors import InputError
 from unhaze.base.info import Size
 from unhaze.base.redaction import redact
 from unhaze.base.threads import Busy
+from unhaze.media.aac import Sound
+from unhaze.media.packets import Packet, PacketEncoder
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.dehaze.stream import AnalysedFrame
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live import gstreamer
 from unhaze.runtime.live.estimator import Estimator
 from unhaze.runtime.live.outputs import OUTPUTS
@@ -19,8 +21,6 @@ from unhaze.runtime.live.outputs.pipelines import PipelineEncoder
 from unhaze.runtime.live.outputs.sink import Output, RawFrame, Sink
 from unhaze.runtime.live.sources import SOURCES
 from unhaze.runtime.live.sources.feed import Feed
-from unhaze.runtime.media.aac import Sound
-from unhaze.runtime.media.packets import Packet, PacketEncoder
 from unhaze.runtime.status.stream import StreamStatus
 
 log = logging.getLogger(__name__)

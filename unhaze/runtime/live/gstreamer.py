@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from unhaze.base.errors import InputError
 from unhaze.base.redaction import redact, secrets_in
+from unhaze.media.packets import WIDTH_MULTIPLE
 from unhaze.runtime.live import gstreamer_child
 from unhaze.runtime.live.children import reap, spawn
 from unhaze.runtime.live.faults import Fault, silence, wrong_login
-from unhaze.runtime.media.packets import WIDTH_MULTIPLE
 
 # A CSI camera takes seconds to give its first frame, and GStreamer's first run indexes its plugins.
 START_SECONDS = 15.0

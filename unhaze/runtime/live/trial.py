@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from unhaze.base.errors import InputError
+from unhaze.media.decoding import DEFAULT_RATE
+from unhaze.media.encoding import EncoderSettings
+from unhaze.media.packets import PacketEncoder
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live.gstreamer import Pipeline
-from unhaze.runtime.media.decoding import DEFAULT_RATE
-from unhaze.runtime.media.encoding import EncoderSettings
-from unhaze.runtime.media.packets import PacketEncoder
 
 
 class _Part(NamedTuple):

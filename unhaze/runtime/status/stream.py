@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.dehaze.controls import Controls
 from unhaze.runtime.dehaze.stream import StreamDehazer
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.status.fog import FogRecord
 from unhaze.runtime.status.statistics import Meter, OutputReport, State, StreamReport
 

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from unhaze.base.info import Size
-from unhaze.runtime.frames.frame import Frame, Plane, resize, shrink, to_bgr
-from unhaze.runtime.frames.hdr import as_displayed, is_hdr
+from unhaze.picture.frames.frame import Frame, Plane, resize, shrink, to_bgr
+from unhaze.picture.frames.hdr import as_displayed, is_hdr
 from unhaze.runtime.status.stream import StreamStatus
 
 # The longest side, and the most pictures a second, of the usual view and of the full-size one.

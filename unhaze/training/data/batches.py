@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import InferenceSettings, Size
-from unhaze.runtime.frames.frame import Plane
+from unhaze.picture.frames.frame import Plane
 from unhaze.training.config import Synthesis, TrainingConfig, Weather
 from unhaze.training.data.depth_model import DepthModel
 from unhaze.training.data.layouts import raise_faults

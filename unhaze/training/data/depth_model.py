@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from unhaze.base.errors import InputError, require
 from unhaze.base.files import cache_folder, write_bytes
-from unhaze.runtime.frames.frame import Floats, Plane
+from unhaze.picture.frames.frame import Floats, Plane
 from unhaze.training.synthesis.depth import sky
 
 log = logging.getLogger(__name__)

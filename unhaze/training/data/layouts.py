@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 
 from unhaze.base.errors import InputError
-from unhaze.runtime.frames.frame import Plane
-from unhaze.runtime.media.containers import is_still
-from unhaze.runtime.media.stills import read_still
+from unhaze.media.containers import is_still
+from unhaze.media.stills import read_still
+from unhaze.picture.frames.frame import Plane
 
 # What a folder's name, or the end of a file's name, says about a picture.
 ROLES = {"hazy": "hazy", "haze": "hazy", "gt": "clear", "clear": "clear"}

@@ -12,8 +12,8 @@ import numpy as np
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import MIN_SIDE, Size
-from unhaze.runtime.frames.frame import Floats, Plane, resize, to_bgr
-from unhaze.runtime.media.containers import is_still, list_videos
+from unhaze.media.containers import is_still, list_videos
+from unhaze.picture.frames.frame import Floats, Plane, resize, to_bgr
 from unhaze.training.config import Data
 from unhaze.training.data.layouts import (
     Pair,

@@ -7,14 +7,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from unhaze import kernels
+from unhaze.kernels.device import Buffer, Device, Stream
+from unhaze.picture.frames.frame import Frame, Layout, resize
+from unhaze.picture.frames.hdr import is_hdr
 from unhaze.runtime.backends.base import GpuBackend
-from unhaze.runtime.cuda.device import Buffer, Device, Stream
 from unhaze.runtime.dehaze.correctors import CpuCorrector
 from unhaze.runtime.dehaze.gpu.frames import DeviceFrame, allocate_like, download, upload
 from unhaze.runtime.dehaze.gpu.steps import MAP_CHANNELS, FrameSteps
 from unhaze.runtime.dehaze.maps import Maps
-from unhaze.runtime.frames.frame import Frame, Layout, resize
-from unhaze.runtime.frames.hdr import is_hdr
 
 SUMMARY_SIDE = 16
 NO_KERNELS = "unhaze was installed without nvcc; install the CUDA toolkit, then unhaze again"

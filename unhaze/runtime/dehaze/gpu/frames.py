@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.base.info import Size
-from unhaze.runtime.cuda.device import Device, Stream
-from unhaze.runtime.frames.frame import Frame, Layout
-from unhaze.runtime.frames.native import frame_struct
+from unhaze.kernels.device import Device, Stream
+from unhaze.picture.frames.frame import Frame, Layout
+from unhaze.picture.frames.native import frame_struct
 
 
 class DeviceFrame:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.kernels import Library
+from unhaze.kernels.device import Buffer, Device, Stream
 from unhaze.runtime.backends.base import GpuBackend
-from unhaze.runtime.cuda.device import Buffer, Device, Stream
 from unhaze.runtime.dehaze.gpu.frames import DeviceFrame
 
 MAP_CHANNELS = 6

@@ -9,16 +9,16 @@ from pathlib import Path
 import av
 
 from unhaze.base.errors import InputError
+from unhaze.media.aac import Sound
+from unhaze.media.encoding import MPEG_CLOCK
+from unhaze.media.muxing import Muxer, StreamMuxer
+from unhaze.media.packets import Packet
 from unhaze.runtime.config.endpoints import TRUST_ANY, Endpoint
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.config.names import segment_prefix
 from unhaze.runtime.config.tls import url_options
 from unhaze.runtime.live import srt
 from unhaze.runtime.live.outputs.publisher import STALL_SECONDS, TAGS, Publisher
-from unhaze.runtime.media.aac import Sound
-from unhaze.runtime.media.encoding import MPEG_CLOCK
-from unhaze.runtime.media.muxing import Muxer, StreamMuxer
-from unhaze.runtime.media.packets import Packet
 
 _AT_ONCE = {"flush_packets": "1"}
 _PLAYLIST = {

@@ -11,13 +11,13 @@ from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError, UnhazeError
+from unhaze.media.encoding import MPEG_CLOCK, EncoderSettings, VideoEncoder
+from unhaze.media.packets import CODECS, WIDTH_MULTIPLE, Deliver, Packet, aligned
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import Endpoint
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live import gstreamer
 from unhaze.runtime.live.gstreamer import BLOCK_BYTES, START_SECONDS, Pipeline
 from unhaze.runtime.live.outputs.sink import Output, RawFrame
-from unhaze.runtime.media.encoding import MPEG_CLOCK, EncoderSettings, VideoEncoder
-from unhaze.runtime.media.packets import CODECS, WIDTH_MULTIPLE, Deliver, Packet, aligned
 
 
 class _RawInput:

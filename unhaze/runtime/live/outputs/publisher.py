@@ -11,14 +11,14 @@ from contextlib import suppress
 import av
 import cv2
 
+from unhaze.media.aac import Sound
+from unhaze.media.muxing import Muxer, StreamMuxer
+from unhaze.media.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.tls import url_options
 from unhaze.runtime.live.children import reap, spawn
 from unhaze.runtime.live.faults import Fault, explain, silence
 from unhaze.runtime.live.outputs.sink import Output
-from unhaze.runtime.media.aac import Sound
-from unhaze.runtime.media.muxing import Muxer, StreamMuxer
-from unhaze.runtime.media.packets import Packet
 
 # Longer than a server delays its answer to a wrong password.
 CONNECT_SECONDS = 6

@@ -14,16 +14,16 @@ from pathlib import Path
 import av
 
 from unhaze.base.threads import in_background
+from unhaze.media.aac import Sound
+from unhaze.media.encoding import MPEG_CLOCK
+from unhaze.media.muxing import Muxer
+from unhaze.media.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.outputs.retention import Archive, seal, stamp
 from unhaze.runtime.live.outputs.segment import NO_ROOM, SegmentFile
 from unhaze.runtime.live.outputs.sink import Output, Sink
-from unhaze.runtime.media.aac import Sound
-from unhaze.runtime.media.encoding import MPEG_CLOCK
-from unhaze.runtime.media.muxing import Muxer
-from unhaze.runtime.media.packets import Packet
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from unhaze.base.threads import in_background
-from unhaze.runtime.media.aac import Sound
-from unhaze.runtime.media.containers import container_for
-from unhaze.runtime.media.muxing import Muxer
-from unhaze.runtime.media.packets import Packet
+from unhaze.media.aac import Sound
+from unhaze.media.containers import container_for
+from unhaze.media.muxing import Muxer
+from unhaze.media.packets import Packet
 
 SYNC_SECONDS = 1.0
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)

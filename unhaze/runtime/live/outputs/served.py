@@ -3,11 +3,11 @@
 import logging
 import time
 
+from unhaze.media.aac import Sound
+from unhaze.media.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.outputs.publisher import Publisher
-from unhaze.runtime.media.aac import Sound
-from unhaze.runtime.media.packets import Packet
 
 log = logging.getLogger(__name__)
 

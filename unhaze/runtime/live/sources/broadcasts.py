@@ -4,11 +4,11 @@ import av
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError
+from unhaze.media.decoding import open_input
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live import srt
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.sources.cameras import FfmpegSource
-from unhaze.runtime.media.decoding import open_input
 
 _FINDING_TRACKS = {"analyzeduration": "500000"}  # microseconds
 

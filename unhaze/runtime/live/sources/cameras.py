@@ -10,15 +10,15 @@ import av
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError
+from unhaze.media.decoding import Decoder, open_input
+from unhaze.media.tracks import main_sound
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.config.tls import url_options
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live import gstreamer
 from unhaze.runtime.live.faults import REFUSED_RETRY_SECONDS, Fault, explain, silence
 from unhaze.runtime.live.sound import SoundInput
 from unhaze.runtime.live.sources.source import Source
-from unhaze.runtime.media.decoding import Decoder, open_input
-from unhaze.runtime.media.tracks import main_sound
 
 log = logging.getLogger(__name__)
 

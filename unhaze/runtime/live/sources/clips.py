@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import av
 
+from unhaze.media.clock import Pacer
+from unhaze.media.reading import Clip
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.clips import open_source
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live.sound import SoundInput
 from unhaze.runtime.live.sources.source import Source
-from unhaze.runtime.media.clock import Pacer
-from unhaze.runtime.media.reading import Clip
 
 log = logging.getLogger(__name__)
 

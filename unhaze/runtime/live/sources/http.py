@@ -16,14 +16,14 @@ import av
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError
+from unhaze.media.clock import Pacer
+from unhaze.media.containers import HEIF_BRANDS
+from unhaze.media.decoding import open_input
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.config.playlists import Remote
 from unhaze.runtime.config.remote import is_true_length
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.sources.cameras import FfmpegSource
-from unhaze.runtime.media.clock import Pacer
-from unhaze.runtime.media.containers import HEIF_BRANDS
-from unhaze.runtime.media.decoding import open_input
 
 # One segment is played while the next is fetched. FFmpeg would start a third behind.
 _NEAR_THE_END = {"live_start_index": "-2"}

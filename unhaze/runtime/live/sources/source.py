@@ -10,11 +10,11 @@ from fractions import Fraction
 from typing import Any
 
 from unhaze.base.threads import POLL_SECONDS, in_background
+from unhaze.media.decoding import DEFAULT_RATE
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.frames.frame import Frame
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.sound import SoundInput
-from unhaze.runtime.media.decoding import DEFAULT_RATE
 
 MAX_OPEN_ATTEMPTS = 5
 

@@ -1,0 +1,97 @@
+"""Carrying a clip's sound into the file that is written."""
+
+import logging
+from collections import deque
+from contextlib import suppress
+from fractions import Fraction
+from typing import cast
+
+import av
+from av.container import OutputContainer
+
+from unhaze.media.containers import Container
+from unhaze.media.copying import CopiedTrack
+
+log = logging.getLogger(__name__)
+
+_LOWEST_MP3_RATE_IN_MP4 = 16_000
+# Seconds before the start that a decoder needs to settle.
+_LEAD_IN = 0.05
+# Seconds of a pause that may be only a coarse clock's rounding.
+_LONGEST_GAP = 0.01
+
+
+class SoundTrack(CopiedTrack):
+    """Takes the packets in `waiting`. A codec that `kind` holds is copied, and any other is converted."""
+
+    stream: av.AudioStream
+
+    def __init__(
+        self, container: OutputContainer, source: av.AudioStream, waiting: deque[av.Packet], kind: Container
+    ) -> None:
+        self._resampler: av.AudioResampler | None = None
+        self._shape: tuple[object, ...] = ()  # of the samples that the resampler takes
+        codec, muxer = source.codec_context.codec.canonical_name, container.format.name
+        too_slow = (codec, muxer) == ("mp3", "mp4") and source.rate < _LOWEST_MP3_RATE_IN_MP4
+        # AVI's sound has no timestamps, so a late start or a pause must be filled with silence.
+        self._gapless = muxer == "avi" and source.container.format.name != "avi"
+        self._written = 0  # samples
+        self._copied = codec in kind.sound and not too_slow and not self._gapless
+        if self._copied:
+            stream = container.add_stream_from_template(source)
+        else:
+            rates = av.Codec(kind.sound_encoder, "w").audio_rates or [source.rate]
+            rate = source.rate if source.rate in rates else 48_000
+            # The usual layout for that many channels: PCM often names none, which encoders refuse.
+            layout = f"{source.channels}c"
+            stream = cast(av.AudioStream, container.add_stream(kind.sound_encoder, rate, layout=layout))
+            log.info("converting the sound from %s, which players do not expect in %s", codec, muxer)
+        super().__init__(container, stream, waiting)
+
+    def _write(self, packet: av.Packet) -> None:
+        if not self._copied:
+            self._convert(packet)
+        elif not _is_trimmed_away(packet):
+            with suppress(av.InvalidDataError):  # Damage has cut off its header.
+                super()._write(packet)
+
+    def flush(self) -> None:
+        if not self._copied:
+            self._encode(None)
+            self._container.mux(self.stream.encode(None))
+
+    def _convert(self, packet: av.Packet) -> None:
+        with suppress(av.InvalidDataError):
+            for samples in cast(list[av.AudioFrame], packet.decode()):
+                # A broadcast, or recordings joined end to end, change their channels and rate midway.
+                shape = (samples.format.name, samples.layout.name, samples.rate)
+                if shape != self._shape:
+                    self._encode(None)
+                    self._shape, stream = shape, self.stream
+                    self._resampler = av.AudioResampler(stream.format, stream.layout, stream.rate)
+                self._encode(samples)
+
+    def _encode(self, samples: av.AudioFrame | None) -> None:
+        """None empties the resampler."""
+        for resampled in self._resampler.resample(samples) if self._resampler else ():
+            if self._gapless:
+                self._fill_until(resampled)
+            self._container.mux(self.stream.encode(resampled))
+
+    def _fill_until(self, samples: av.AudioFrame) -> None:
+        rate = self.stream.rate
+        start = round((samples.time or 0) * rate)
+        if start - self._written > _LONGEST_GAP * rate:
+            for pts in range(self._written, start, rate):
+                silence = av.AudioFrame(self.stream.format, self.stream.layout, min(rate, start - pts))
+                silence.planes[0].update(bytes(silence.planes[0].buffer_size))
+                silence.rate, silence.time_base, silence.pts = rate, Fraction(1, rate), pts
+                self._container.mux(self.stream.encode(silence))
+            self._written = start
+        samples.time_base, samples.pts = Fraction(1, rate), self._written
+        self._written += samples.samples
+
+
+def _is_trimmed_away(packet: av.Packet) -> bool:
+    """A trimmed MP4 keeps sound from before its start and hides it, which other containers cannot do."""
+    return packet.is_discard and ((packet.pts or 0) + (packet.duration or 0)) * packet.time_base < -_LEAD_IN

@@ -1,0 +1,145 @@
+"""Reading a video from stdin, which comes only once and may pause for any time."""
+
+import os
+import select
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+
+from unhaze.base.errors import InputError
+from unhaze.media.damage import CELLS, MatroskaSizes
+from unhaze.media.decoding import open_input
+from unhaze.media.reading import JOINED, Clip, FileClip
+from unhaze.picture.frames.frame import Frame
+
+NAME = "stdin"
+_ADVICE = "send Y4M, NUT, Matroska or MPEG-TS, as `ffmpeg -i IN -f nut -` does"
+# A playlist on stdin must not have FFmpeg open what it lists.
+_OPTIONS = JOINED | {"protocol_whitelist": "none"}
+# How far to look for the first frame of each video track.
+_MOST_BYTES_KEPT = 64 << 20
+# Once it is told to stop, a silence this long is the end.
+_PATIENCE_SECONDS = 0.5
+
+
+class _Tape:
+    """What has come so far. Its start is kept for a second reader, until `keeping` is turned off."""
+
+    def __init__(self, stop: threading.Event) -> None:
+        self.stop, self.keeping = stop, True
+        self.finishing = self.abandoned = False
+        self.length, self.matroska = 0, MatroskaSizes()
+        self._start = bytearray()
+
+    def read(self, place: int, size: int) -> bytes:
+        if place < len(self._start):
+            return bytes(self._start[place : place + size])
+        while not (self.abandoned or select.select([0], [], [], _PATIENCE_SECONDS)[0]):
+            self.abandoned = self.finishing or self.stop.is_set()
+        data = b"" if self.abandoned else os.read(0, size)
+        self.length += len(data)
+        self.matroska.add(data)
+        if self.keeping:
+            self._start += data
+        else:
+            self._start.clear()
+        return data
+
+
+class _Reader:
+    def __init__(self, tape: _Tape, limit: int | None) -> None:
+        self._tape, self._limit, self._place = tape, limit, 0
+
+    def read(self, size: int) -> bytes:
+        data = b"" if self._limit and self._place >= self._limit else self._tape.read(self._place, size)
+        self._place += len(data)
+        return data
+
+
+class _PipeClip(FileClip):
+    def __init__(self, container: InputContainer, tape: _Tape) -> None:
+        super().__init__(NAME, container, lambda: _open_pipe(tape, _MOST_BYTES_KEPT))
+        self._tape = tape
+        self._promised = 0  # A writer that cannot go back can only guess at the length.
+        self._last_packet = 0, 0  # its place and size
+
+    @property
+    def interrupted(self) -> bool:
+        # Ctrl-C ends the writer too, and its end may come first.
+        return self._tape.stop.is_set()
+
+    @property
+    def damage(self) -> str | None:
+        return f"is cut off at {self._end:.1f} s" if self._ends_within_a_packet() else super().damage
+
+    def read(self) -> Iterator[Frame | av.Packet]:
+        self._tape.keeping = False
+        return super().read()
+
+    def finish(self) -> None:
+        super().finish()
+        self._tape.finishing = True
+
+    def _demux(self) -> Iterator[av.Packet]:
+        for packet in super()._demux():
+            if self._tape.abandoned and packet.is_corrupt:
+                return
+            if packet.pos:
+                self._last_packet = max(self._last_packet, (packet.pos, packet.size))
+            yield packet
+
+    def _ends_within_a_packet(self) -> bool:
+        """FFmpeg takes that for a proper end."""
+        place, size = self._last_packet
+        rest = self._tape.length - place
+        cut = {
+            "yuv4mpegpipe": rest > size,
+            "mpegts": all(rest % cell for cell in CELLS),
+            "matroska,webm": self._tape.matroska.within_an_element,
+        }
+        return self._at_end and not self._finishing and cut.get(self._container.format.name, False)
+
+    def _no_frames(self) -> InputError:
+        if "mp4" in self._container.format.name:
+            return InputError(f"{NAME}: an MP4 with its index at its end cannot be piped; {_ADVICE}")
+        return InputError(f"{NAME}: no frame can be decoded; check the program that writes to it")
+
+
+@contextmanager
+def open_stdin(stop: threading.Event) -> Iterator[Clip]:
+    """Once `stop` is set, the clip ends rather than wait for more."""
+    with _open_file() if _is_whole_file() else _open_pipe(_Tape(stop), None) as clip:
+        yield clip
+
+
+def _is_whole_file() -> bool:
+    """As after `< clip.mp4`. It can then be sought in, and held against its length."""
+    found = os.fstat(0)
+    return stat.S_ISREG(found.st_mode) and found.st_size > 0 and os.lseek(0, 0, os.SEEK_CUR) == 0
+
+
+@contextmanager
+def _open_file() -> Iterator[Clip]:
+    path = Path("/dev/stdin")
+    with _open(f"file:{path}", JOINED) as container:
+        yield FileClip(NAME, container, _open_file, path)
+
+
+@contextmanager
+def _open_pipe(tape: _Tape, limit: int | None) -> Iterator[Clip]:
+    if not tape.read(0, 1 << 16):
+        raise InputError(f"{NAME}: nothing came; check the program that writes to it")
+    with _open(_Reader(tape, limit), _OPTIONS) as container:
+        yield _PipeClip(container, tape)
+
+
+def _open(source: str | _Reader, options: dict[str, str]) -> InputContainer:
+    try:
+        return open_input(source, options, buffer_size=1 << 16)
+    except av.FFmpegError:
+        raise InputError(f"{NAME}: is not a video, or is cut off at its start; {_ADVICE}") from None

@@ -1,1 +1,0 @@
-"""Device memory, streams and graphs."""
