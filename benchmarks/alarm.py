@@ -15,7 +15,7 @@ from unhaze.cli import arguments
 from unhaze.media.reading import open_clip
 from unhaze.media.stills import list_stills, read_still
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.alarm.sight import judge
+from unhaze.runtime.alarm.visibility import assess
 from unhaze.runtime.config.alarm import AlarmSettings
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
@@ -39,7 +39,7 @@ def measure(corrector: Corrector, source: Path) -> dict[str, Any]:
         if source.is_dir():
             dehazer.close_scene()
         dehazer.process(frame)
-        looks.append(judge(dehazer, AlarmSettings(), "unknown"))
+        looks.append(assess(dehazer, AlarmSettings(), "unknown"))
     readings = [reading for _, reading in looks if reading is not None]
     return {
         "pictures": len(looks),

@@ -172,7 +172,7 @@ def _run(
         reloader = Reloader(plan, registry, site, models.status_of)
     with ExitStack() as stack:
         if site:
-            stack.enter_context(reloader.keeping())
+            stack.enter_context(reloader.saving_state())
         preview = None
         if plan.preview and jobs:
             from unhaze.runtime.web.server import PreviewServer

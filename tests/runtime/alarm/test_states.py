@@ -7,8 +7,8 @@ from skimage import data
 
 from tests.runtime.fakes import fake_dehazer
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.alarm.sight import blindness, judge
 from unhaze.runtime.alarm.states import HeldState, level_of
+from unhaze.runtime.alarm.visibility import assess, obstruction
 from unhaze.runtime.config.alarm import AlarmSettings
 from unhaze.runtime.dehaze.scene import thumbnail_of
 from unhaze.runtime.status.fog import STEP_SECONDS, STEPS, FogRecord
@@ -68,7 +68,7 @@ def test_a_camera_that_is_nearly_always_away_does_not_stay_clear():
 def seen(picture, state="clear", **settings):
     noisy = picture + np.random.default_rng(0).normal(0, 3, (*picture.shape[:2], 1))
     bgr = cv2.imdecode(cv2.imencode(".jpg", noisy.clip(0, 255).astype(np.uint8))[1], cv2.IMREAD_COLOR)
-    return blindness(thumbnail_of(Frame((bgr,))), AlarmSettings(**settings), state)
+    return obstruction(thumbnail_of(Frame((bgr,))), AlarmSettings(**settings), state)
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_a_cloth_with_folds_gives_none_whatever_fills_a_region(day, seed):
         dehazer = fake_dehazer(lambda rgb: rgb)
         dehazer.regions = (((low, low), (high, low), (high, high), (low, high)),)
         dehazer.process(Frame((picture.astype(np.uint8),)))
-        return judge(dehazer, SETTINGS, "clear")[0]
+        return assess(dehazer, SETTINGS, "clear")[0]
 
     assert state(cloth, 0.3, 0.6) == "covered"
     assert state(day, 0.3, 0.6) == state(0.5 * day + 100, 0.05, 0.95) == "clear"

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from unhaze.runtime.alarm.receiver import Receiver, Report
-from unhaze.runtime.alarm.sight import judge
 from unhaze.runtime.alarm.states import HeldState
+from unhaze.runtime.alarm.visibility import assess
 from unhaze.runtime.config.alarm import AlarmPlan, AlarmSettings, MqttJob, WebhookJob
 from unhaze.runtime.status.fog import FogRecord, FogStep
 from unhaze.runtime.status.statistics import FOG_LEVELS, FogState
@@ -107,7 +107,7 @@ def _see(status: StreamStatus, settings: AlarmSettings, state: FogState) -> tupl
         return "unknown", None
     if not status.has_frames:
         return "offline", None
-    return judge(status.dehazer, settings, state)
+    return assess(status.dehazer, settings, state)
 
 
 def _start(job: MqttJob | WebhookJob, reports: list[Report]) -> Receiver:

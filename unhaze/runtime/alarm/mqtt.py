@@ -35,11 +35,11 @@ class Mqtt(Receiver):
 
     def tell(self, reports: list[Report]) -> None:
         now = time.monotonic()
-        kept = self._reports if now < self._readings_due else {}
-        if not kept:
+        sent = self._reports if now < self._readings_due else {}
+        if not sent:
             self._readings_due = now + READING_SECONDS
         self._reports = {
-            new.camera: old if (old := kept.get(new.camera)) and _is_alike(old, new) else new
+            new.camera: old if (old := sent.get(new.camera)) and _is_alike(old, new) else new
             for new in reports
         }
 

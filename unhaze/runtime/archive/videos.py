@@ -17,9 +17,9 @@ from unhaze.media.hardware import shared_gpu
 from unhaze.runtime.archive.listing import Listing, Task
 from unhaze.runtime.archive.mirror import mirror
 from unhaze.runtime.archive.workers import Outcome, Work
+from unhaze.runtime.config.conflicts import check_conflicts
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import FileJob
-from unhaze.runtime.config.places import check_places
 from unhaze.runtime.config.planning import archive_job
 from unhaze.runtime.config.settings import Settings
 from unhaze.runtime.dehaze.correctors import Corrector
@@ -44,7 +44,7 @@ def dehaze_videos(
     """False if `stop` cut it short. If a video is bad, it raises once all the others are done."""
     job, started = archive_job(settings), time.monotonic()
     inputs = [*find_model(settings.model).paths, *filter(None, [config])]
-    check_places([], settings.stats_json, inputs)
+    check_conflicts([], settings.stats_json, inputs)
     reports: list[StreamReport] = []
     backend = None
 

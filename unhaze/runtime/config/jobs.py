@@ -46,8 +46,8 @@ class Job:
         return [Path(output.target) for output in self.outputs if output.kind == "file"]
 
     @property
-    def is_named_by_place(self) -> bool:
-        """Whether its name is its source's own, which namesakes get with a number in the config's order."""
+    def has_default_name(self) -> bool:
+        """Whether it was given no name, and so is called after its source: `host`, `host-2` and so on."""
         return bool(re.fullmatch(rf"{re.escape(self.source.name)}(-\d+)?", self.name))
 
     @property

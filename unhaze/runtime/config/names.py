@@ -22,13 +22,13 @@ def unique_names(given: list[str | None], sources: list[Endpoint]) -> list[str]:
     namesakes: dict[str, set[Path]] = defaultdict(set)
     for name, source in zip(given, sources, strict=True):
         if not name and source.kind in _ON_DISK:
-            namesakes[source.name].add(_place(source))
-    by_path = {path: name for paths in namesakes.values() for path, name in _by_place(paths).items()}
+            namesakes[source.name].add(_path_of(source))
+    by_path = {path: name for paths in namesakes.values() for path, name in _names_by_path(paths).items()}
 
     names, taken, reserved = [], set(filter(None, given)), set(own)
     for name, source in zip(given, sources, strict=True):
         if not name:
-            stem = by_path[_place(source)] if source.kind in _ON_DISK else source.name
+            stem = by_path[_path_of(source)] if source.kind in _ON_DISK else source.name
             numbered = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             name = next(n for n in numbered if n not in taken and (n == source.name or n not in reserved))
         names.append(name)
@@ -53,7 +53,7 @@ def segment_prefix(playlist: Path) -> str:
     return f"unhaze-{hashlib.sha256(os.fsencode(playlist.name)).hexdigest()[:12]}-"
 
 
-def _place(source: Endpoint) -> Path:
+def _path_of(source: Endpoint) -> Path:
     folder, name = os.path.split(source.target)
     if source.kind == "numbered":
         folder = os.path.realpath(folder)
@@ -67,7 +67,7 @@ def _place(source: Endpoint) -> Path:
     return Path(os.path.realpath(folder), name)
 
 
-def _by_place(paths: set[Path]) -> dict[Path, str]:
+def _names_by_path(paths: set[Path]) -> dict[Path, str]:
     """Files of one stem are told apart by their folders or suffixes, so their order does not matter."""
     common = os.path.commonpath([path.parent for path in paths])
 

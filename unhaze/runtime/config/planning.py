@@ -17,10 +17,10 @@ from unhaze.media.decoding import DEFAULT_RATE
 from unhaze.media.encoding import EncoderSettings
 from unhaze.media.packets import bitstream_of
 from unhaze.runtime.config.alarm import plan_alarm
+from unhaze.runtime.config.conflicts import check_conflicts, files_at, files_read
 from unhaze.runtime.config.endpoints import GSTREAMER_PREFIX, Address, Endpoint, parse_source
 from unhaze.runtime.config.jobs import ANY_PORT, CameraJob, FileJob, Job, Plan
 from unhaze.runtime.config.names import as_download, unique_names
-from unhaze.runtime.config.places import check_places, files_at, files_read
 from unhaze.runtime.config.remote import has_length, is_named_as_file
 from unhaze.runtime.config.serving import served
 from unhaze.runtime.config.settings import TOKEN_VARIABLE, Options, Settings
@@ -43,7 +43,7 @@ def make_plan(settings: Settings, config: Path | None = None) -> Plan:
     def late_file_job(index: int) -> FileJob:
         job = replace(_file_job(file_names[index], sources[index], options[index]), name=names[index])
         others = [other for other in jobs if other.name != job.name and set(other.files) & set(job.files)]
-        check_places([job, *others], None, inputs)
+        check_conflicts([job, *others], None, inputs)
         return job
 
     for index, (name, source, own) in enumerate(zip(names, sources, options, strict=True)):
@@ -59,7 +59,7 @@ def make_plan(settings: Settings, config: Path | None = None) -> Plan:
             jobs.append(replace(_camera_job(name, source, own), as_file=as_file))
     cameras = [job for job in jobs if isinstance(job, CameraJob)]
     _check_cameras(cameras)
-    check_places(jobs, settings.stats_json, inputs, settings.state)
+    check_conflicts(jobs, settings.stats_json, inputs, settings.state)
     login = settings.serve_login.get_secret_value() if settings.serve_login else None
     if settings.serve:
         jobs = served(jobs, settings.serve, login)
@@ -115,7 +115,7 @@ def reading_job(settings: Settings) -> tuple[CameraJob, bool]:
     (camera,) = settings.cameras
     source = settings.source_at(camera.source)
     job = replace(_camera_job(source.name, source, settings), loop=settings.loop)
-    check_places([job], None, [])
+    check_conflicts([job], None, [])
     if source.kind == "http" and not job.loop:
         job = replace(job, as_file=partial(_file_job, job.name, source, settings))
         return job, _is_file(job.name, source, settings, None)

@@ -78,7 +78,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _check_place(value: object) -> str:
+def _check_location(value: object) -> str:
     """Pydantic's own check would refuse a file name that is not UTF-8, as a recorder's card may hold."""
     if not isinstance(value, (str, int)) or value == "":
         raise ValueError("expected a file, a device, a URL or a gst: pipeline")
@@ -98,8 +98,8 @@ def _parse_input_options(options: dict[str, str]) -> dict[str, str]:
     return {key: value.lower() if key in _WORD_OPTIONS else value for key, value in options.items()}
 
 
-Place = Annotated[str, PlainValidator(_check_place)]
-Output = Annotated[Place, AfterValidator(lambda text: re.sub(r"(?i)\{name\}", "{name}", text))]
+Location = Annotated[str, PlainValidator(_check_location)]
+Output = Annotated[Location, AfterValidator(lambda text: re.sub(r"(?i)\{name\}", "{name}", text))]
 _AS_LIST = BeforeValidator(lambda one: [one] if isinstance(one, str) else [] if one is None else one)
 _AS_CAMERA = BeforeValidator(lambda value: {"source": value} if isinstance(value, (str, int)) else value)
 
@@ -128,8 +128,8 @@ class Options(Controls):
     input_options: Annotated[dict[str, str], AfterValidator(_parse_input_options)] = Field(
         default={}, repr=False
     )
-    trust: Place | None = None
-    output_trust: Place | None = None
+    trust: Location | None = None
+    output_trust: Location | None = None
     loop: bool = False
     overwrite: bool = False
     skip_existing: bool = False
@@ -152,7 +152,7 @@ def _trusting(endpoint: Endpoint, value: str | None, key: str) -> Endpoint:
 
 
 class CameraSettings(Options):
-    source: Place = Field(repr=False)
+    source: Location = Field(repr=False)
     name: Annotated[str, Field(max_length=100), AfterValidator(_check_name)] | None = None
 
 

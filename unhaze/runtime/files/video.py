@@ -23,8 +23,8 @@ from unhaze.media.stdout import ReaderGone, Stdout
 from unhaze.media.writing import ClipWriter, open_writer, reporting_encoding_errors
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.clips import open_source
+from unhaze.runtime.config.conflicts import files_at
 from unhaze.runtime.config.jobs import FileJob, Job
-from unhaze.runtime.config.places import files_at
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.files.download import open_download
 from unhaze.runtime.files.partial import Room, frames_in, keep_partial

@@ -10,9 +10,9 @@ from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.redaction import redact
 from unhaze.runtime.config.jobs import ANY_PORT, CameraJob, FileJob, Job, Plan, Reloads
 from unhaze.runtime.live.camera import check_camera
-from unhaze.runtime.live.kept import Kept
-from unhaze.runtime.live.site import Site, lasting
-from unhaze.runtime.live.trial import try_new_parts
+from unhaze.runtime.live.preflight import preflight
+from unhaze.runtime.live.site import Site, connection_settings
+from unhaze.runtime.live.state_file import StateFile
 from unhaze.runtime.status.fog import STEP_SECONDS, FogStep
 from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.stream import StreamStatus
@@ -30,39 +30,41 @@ class Reloader:
     ) -> None:
         self.plan = self._first = plan
         self._registry, self._site, self._status_of = registry, site, status_of
-        self._kept = Kept(plan)
+        self._state_file = StateFile(plan)
         self._apply(plan)
 
     @contextmanager
-    def keeping(self) -> Iterator[None]:
+    def saving_state(self) -> Iterator[None]:
         """For the length of a `with` block, store each change of a control, and now and then the fog."""
         ended = threading.Event()
 
-        def keep() -> None:
+        def save_controls() -> None:
             cameras = (status for status in self._registry if not status.is_file)
-            self._kept.keep((self._site.jobs[status.name], status.controls) for status in cameras)
+            self._state_file.save_controls(
+                (self._site.jobs[status.name], status.controls) for status in cameras
+            )
 
-        def keep_fog() -> None:
+        def save_fog() -> None:
             records = ((self._site.jobs.get(status.name), status.fog) for status in self._registry)
-            self._kept.keep_fog((job, record.history()) for job, record in records if job and record)
+            self._state_file.save_fog((job, record.history()) for job, record in records if job and record)
 
-        def keep_fog_at_each_step() -> None:
+        def save_fog_at_each_step() -> None:
             while not ended.wait(STEP_SECONDS):
-                keep_fog()
+                save_fog()
 
-        threading.Thread(target=keep_fog_at_each_step, name="keeping the fog", daemon=True).start()
+        threading.Thread(target=save_fog_at_each_step, name="saving the fog", daemon=True).start()
         try:
-            with self._registry.subscribed(keep):
+            with self._registry.subscribed(save_controls):
                 yield
         finally:
             ended.set()
-        if self._kept.fog:  # A short first run leaves no file behind.
-            keep_fog()
-        self._kept.save()  # in case the disk was full
+        if self._state_file.fog:  # A short first run leaves no file behind.
+            save_fog()
+        self._state_file.save()  # in case the disk was full
 
     def history_of(self, name: str) -> list[FogStep]:
         """A camera's fog as it was last stored."""
-        return self._kept.history_of(job) if (job := self._site.jobs.get(name)) else []
+        return self._state_file.history_of(job) if (job := self._site.jobs.get(name)) else []
 
     @contextmanager
     def serving(self, requests: Reloads) -> Iterator[None]:
@@ -116,7 +118,7 @@ class Reloader:
                     f"{job.name}: is a file, and files are taken only at the start; undo that, or restart"
                 )
         cameras = (job for job in plan.jobs if isinstance(job, CameraJob) and job.controls.enabled)
-        try_new_parts(cameras, self._site.running)
+        preflight(cameras, self._site.running)
 
     def _apply(self, plan: Plan) -> None:
         known = {status.name: status for status in self._registry}
@@ -126,8 +128,8 @@ class Reloader:
             status = known.pop(job.name, None)
             if isinstance(job, CameraJob) and not (status and status.is_file):
                 status = status or self._status_of(job)
-                self._kept.report(job)
-                status.controls = self._kept.controls_for(job)
+                self._state_file.report(job)
+                status.controls = self._state_file.controls_for(job)
             statuses += [status] if status else []  # A file that was skipped has none.
         self.plan, self._site.jobs = plan, jobs
         self._registry.replace([*statuses, *(status for status in known.values() if status.is_file)])
@@ -141,7 +143,7 @@ def _cause(error: Exception) -> str:
 def _check_names(old: Plan, new: Plan) -> None:
     """A recorder would get another camera at a path, and so would a recording and an alarm."""
     before, after = (
-        {job.name: job.source for job in plan.jobs if isinstance(job, CameraJob) and job.is_named_by_place}
+        {job.name: job.source for job in plan.jobs if isinstance(job, CameraJob) and job.has_default_name}
         for plan in (old, new)
     )
     displaced = {source: name for name, source in before.items() if after.get(name) != source}
@@ -155,7 +157,7 @@ def _check_names(old: Plan, new: Plan) -> None:
 
 def _piped(plan: Plan) -> dict[str, tuple[CameraJob, bool]]:
     cameras = (job for job in plan.jobs if isinstance(job, CameraJob) and job.piped)
-    return {job.name: (lasting(job), job.controls.enabled) for job in cameras}
+    return {job.name: (connection_settings(job), job.controls.enabled) for job in cameras}
 
 
 def _setting(plan: Plan, name: str) -> object:

@@ -30,10 +30,12 @@ class Site:
         self.jobs = {job.name: job for job in jobs}  # The registry's next change brings them into force.
         self.session = Session([], Estimator(corrector))
         self._registry = registry
-        self._running: dict[str, tuple[CameraJob, Camera]] = {}  # each with its job as `lasting` gave it
+        self._running: dict[
+            str, tuple[CameraJob, Camera]
+        ] = {}  # each with its job as `connection_settings` gave it
         self._recorded: set[Path] = set()
-        self._retained: set[Path] = set()  # the recordings that have a limit, also those of resting cameras
-        self._resting = ExitStack()
+        self._retained: set[Path] = set()  # the recordings that have a limit, also those of disabled cameras
+        self._retention_of_disabled = ExitStack()
         self._followed: dict[str, CameraJob] | None = None  # `jobs` at the last change
 
     @property
@@ -47,7 +49,7 @@ class Site:
             gc.freeze()
             stack.callback(gc.unfreeze)
             stack.enter_context(self.session)
-            stack.enter_context(self._resting)
+            stack.enter_context(self._retention_of_disabled)
             stack.enter_context(self._registry.subscribed(self._follow))
             self._stack = stack.pop_all()
         return self
@@ -64,11 +66,11 @@ class Site:
             return False
         try:
             # One that would have run for ever may yet be enabled, or put right.
-            resting = any(
+            may_return = any(
                 status.state == "failed" or not (job.controls.enabled or job.max_frames)
                 for job, status in self._cameras()
             )
-            return not resting and self.session.has_ended()
+            return not may_return and self.session.has_ended()
         finally:
             self._registry.changing.release()
 
@@ -81,7 +83,7 @@ class Site:
 
     def _follow(self) -> None:
         cameras = self._cameras()
-        wanted = {job.name: lasting(job) for job, _ in cameras if job.controls.enabled}
+        wanted = {job.name: connection_settings(job) for job, _ in cameras if job.controls.enabled}
         leaving = [
             name
             for name, (job, camera) in self._running.items()
@@ -99,8 +101,10 @@ class Site:
         if retained != self._retained:
             self._retained = retained
             report_other_files(sorted(retained))
-        self._resting.close()
-        self._resting.enter_context(retaining([job for job, _ in cameras if not job.controls.enabled]))
+        self._retention_of_disabled.close()
+        self._retention_of_disabled.enter_context(
+            retaining([job for job, _ in cameras if not job.controls.enabled])
+        )
         coming = []
         for job, status in cameras:
             status.source, status.timeout, status.piped = job.source.label, job.timeout, job.piped
@@ -131,7 +135,7 @@ class Site:
         return camera
 
 
-def lasting(job: CameraJob) -> CameraJob:
+def connection_settings(job: CameraJob) -> CameraJob:
     """A job without what a camera can change as it runs. Its share of the disk changes with each newcomer."""
     controls = Controls(size=job.controls.size)
     return replace(job, controls=controls, every=None, max_disk=1 if job.max_disk else None)

@@ -82,20 +82,20 @@ class Archive:
         """Not while a segment is being written."""
         with self._lock:
             self._device = self.folder.stat().st_dev
-            kept, new = {}, []
+            known, new = {}, []
             for path, segment in self.segments.items():
                 if os.path.lexists(path):
-                    kept[path] = segment
+                    known[path] = segment
             for path in self.folder.iterdir():
                 with suppress(OSError):
-                    if path not in kept and (match := self._pattern.fullmatch(path.name)) and _is_ours(path):
+                    if path not in known and (match := self._pattern.fullmatch(path.name)) and _is_ours(path):
                         stat = path.stat()
                         segment = _Segment(
                             stat.st_size, stat.st_mtime, time.monotonic(), stat.st_mtime > _EARLIEST
                         )
                         start = match[1] if match[1] > stamp(_EARLIEST) else stamp(stat.st_mtime)
                         new.append(((start, int(match[2] or 0)), path, segment))
-            self.segments = kept | {path: segment for _, path, segment in sorted(new)}
+            self.segments = known | {path: segment for _, path, segment in sorted(new)}
             self.size = sum(segment.size for segment in self.segments.values())
 
     def add(self, path: Path, written: float) -> None:

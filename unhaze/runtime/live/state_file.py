@@ -31,7 +31,7 @@ class _State(Document):
     fog: dict[str, list[FogStep]] = Field(default={})
 
 
-class Kept:
+class StateFile:
     """The later change wins: a value is kept until the config's own for that key is edited.
 
     A camera that leaves the config keeps its entry, in case it comes back.
@@ -53,13 +53,15 @@ class Kept:
     def report(self, job: CameraJob) -> None:
         """Say where a camera differs from its config, and where the config has taken over again."""
         if entry := self._entries.get(_key(job)):
-            kept = self._in_force(job)
-            if edited := [key for key in entry.set.given() if key not in kept]:
+            overrides = self._in_force(job)
+            if edited := [key for key in entry.set.given() if key not in overrides]:
                 log.info("%s: the edit of %s replaces what was set on the page", job.name, ", ".join(edited))
-            if kept:
-                log.info("%s: %s as set on the page, and kept in %s", job.name, ", ".join(kept), self._path)
+            if overrides:
+                log.info(
+                    "%s: %s as set on the page, and kept in %s", job.name, ", ".join(overrides), self._path
+                )
 
-    def keep(self, cameras: Iterable[tuple[CameraJob, Controls]]) -> None:
+    def save_controls(self, cameras: Iterable[tuple[CameraJob, Controls]]) -> None:
         """Store how each camera's controls differ from its job's."""
         for job, controls in cameras:
             changed = {key: value for key, value in controls if value != getattr(job.controls, key)}
@@ -70,7 +72,7 @@ class Kept:
                 self._entries.pop(_key(job), None)
         self.save()
 
-    def keep_fog(self, cameras: Iterable[tuple[CameraJob, list[FogStep]]]) -> None:
+    def save_fog(self, cameras: Iterable[tuple[CameraJob, list[FogStep]]]) -> None:
         self.fog = {_key(job): history for job, history in cameras}
         self.save()
 
@@ -115,7 +117,7 @@ def _read(path: Path) -> _State:
 def _key(job: CameraJob) -> str:
     """A camera's name. One that comes from its place in the list must not pass settings to its successor."""
     name = job.name.encode(errors="replace").decode()
-    if not job.is_named_by_place:
+    if not job.has_default_name:
         return name
     # Too short to confirm a guess at a key in the path. A new password does not make it another camera.
     return f"{name}/{_digest(job.source.target.rpartition('@')[2])[:4]}"

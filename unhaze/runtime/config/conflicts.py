@@ -25,19 +25,19 @@ def files_read(source: Endpoint) -> list[Path]:
     return [Path("/dev/stdin")] if source.kind == "pipe" else files_at(source)
 
 
-def check_places(
+def check_conflicts(
     jobs: Sequence[Job], stats_json: Path | None, inputs: Sequence[Path], state: Path | None = None
 ) -> None:
     """`inputs` are all the files that the run reads: sources, the config, the model and certificates."""
     _check_pipes(jobs, stats_json)
     seen: set[str] = set()
     for output in (output for job in jobs for output in job.outputs):
-        place = (
+        target = (
             os.path.realpath(output.target) if output.kind in ("file", "numbered", "hls") else output.target
         )
-        if place in seen:
+        if target in seen:
             raise InputError(f"{output}: two streams would write to it; put {{name}} in the output")
-        seen.add(place)
+        seen.add(target)
     for job in jobs:
         for playlist in (Path(output.target) for output in job.outputs if output.kind == "hls"):
             if "%v" in playlist.name.lower():

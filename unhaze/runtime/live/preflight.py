@@ -20,7 +20,7 @@ class _Part(NamedTuple):
     text: str
 
 
-def try_new_parts(jobs: Iterable[CameraJob], running: Iterable[CameraJob]) -> None:
+def preflight(jobs: Iterable[CameraJob], running: Iterable[CameraJob]) -> None:
     """Refuse what cannot be built here. A part in use is left alone: a device may have no second session."""
     known = {part for job in running for part in _parts(job)}
     for job in jobs:

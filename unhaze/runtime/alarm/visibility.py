@@ -20,23 +20,23 @@ LEAVING = 1.2
 
 # Cameras print their name and clock along the top or the bottom, over whatever covers the lens.
 _ROWS = slice(2, -2)
-# Differences of this order are blind to the folds, shadows and dark corners of a cover.
+# Differences of this order ignore the folds, shadows and dark corners of a cover.
 _ORDER = 6
 _LEAST_SHARE = 0.2
 
 
-def judge(dehazer: StreamDehazer, settings: AlarmSettings, state: FogState) -> tuple[FogState, float | None]:
+def assess(dehazer: StreamDehazer, settings: AlarmSettings, state: FogState) -> tuple[FogState, float | None]:
     """What the latest estimate alone suggests, and its reading if it has one."""
     if (view := dehazer.view) is None:
         return "unknown", None
     filled = overlay.filled_cells if (overlay := dehazer.overlay) else False
-    if blind := blindness(view, settings, state, filled):
-        return blind, None
+    if obstructed := obstruction(view, settings, state, filled):
+        return obstructed, None
     reading = round(dehazer.haze, 3)
     return level_of(reading, settings, state), reading
 
 
-def blindness(
+def obstruction(
     view: Floats, settings: AlarmSettings, state: FogState, filled: ArrayLike = False
 ) -> FogState | None:
     """Why the thumbnail `view` gives no reading, if it does not. `state` is the camera's present one."""
