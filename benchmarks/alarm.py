@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from unhaze.cli import arguments
-from unhaze.media.reading import open_clip
+from unhaze.media.reading.clips import open_clip
 from unhaze.media.stills import list_stills, read_still
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.alarm.visibility import assess

@@ -24,7 +24,7 @@ import unhaze
 from unhaze.base.info import Size
 from unhaze.export.graphs import make_graph
 from unhaze.kernels import cpu
-from unhaze.media.reading import open_clip
+from unhaze.media.reading.clips import open_clip
 from unhaze.picture.frames.frame import Frame, Plane, to_bgr, to_yuv
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from unhaze.runtime.dehaze.correctors import cpu_steps

@@ -26,7 +26,7 @@ import numpy as np
 from benchmarks.rig.footage import demo_footage
 from benchmarks.rig.service import UNHAZE
 from unhaze.base.info import Size
-from unhaze.media.reading import open_clip
+from unhaze.media.reading.clips import open_clip
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 

@@ -10,7 +10,7 @@ from statistics import fmean, median
 
 from unhaze.base.metrics import decibels, psnr
 from unhaze.cli import arguments
-from unhaze.media.reading import open_clip
+from unhaze.media.reading.clips import open_clip
 from unhaze.media.stills import list_stills, read_still
 from unhaze.picture.frames.frame import Frame, to_bgr
 from unhaze.runtime.dehaze.correctors import Corrector

@@ -17,7 +17,7 @@ from unhaze.base.errors import Hang, InputError, UnhazeError
 from unhaze.base.files import write_bytes
 from unhaze.base.threads import POLL_SECONDS, in_background
 from unhaze.media.hardware import shared_gpu
-from unhaze.media.stdout import reserving_stdout
+from unhaze.media.writing.stdout import reserving_stdout
 from unhaze.runtime.config.jobs import CameraJob, FileJob, Job, Plan, Reloads
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
 from unhaze.media.containers import holds_heif, is_still, list_videos
-from unhaze.media.reading import Clip, Contents, open_clip
+from unhaze.media.reading.clips import Clip, Contents, open_clip
 from unhaze.media.stills import list_stills, read_still
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import Endpoint, parse_source

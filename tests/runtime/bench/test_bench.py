@@ -14,7 +14,7 @@ from benchmarks.rig.servers import wait_until
 from tests.runtime.fakes import FakeBackend
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Size
-from unhaze.media.packets import PacketEncoder
+from unhaze.media.writing.packets import PacketEncoder
 from unhaze.runtime.bench.footage import Footage
 from unhaze.runtime.bench.throughput import measure
 from unhaze.runtime.dehaze.correctors import CpuCorrector

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.runtime.fakes import psnr, scene, use_fake
-from unhaze.media.patterns import find_pattern
+from unhaze.media.containers.patterns import find_pattern
 
 
 @pytest.fixture(autouse=True)

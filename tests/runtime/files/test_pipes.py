@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from benchmarks.rig.servers import FFMPEG, wait_until
 from tests.runtime.fakes import psnr
-from unhaze.media.damage import MatroskaSizes
+from unhaze.media.reading.damage import MatroskaSizes
 from unhaze.runtime.dehaze import factory
 
 COUNT = 20

@@ -11,9 +11,11 @@ from tests.runtime.fakes import fake_dehazer, lift, lifted, psnr
 from tests.runtime.jobs import file_job, run_file, status_of
 from tests.runtime.player import H264, ffmpeg, heard, probe, record, shown
 from unhaze.base.errors import UnhazeError
-from unhaze.media import decoding, encoding, writing
 from unhaze.media.containers import CONTAINERS
-from unhaze.media.encoding import EncoderSettings
+from unhaze.media.reading import decoding
+from unhaze.media.writing import clips as writing
+from unhaze.media.writing import encoding
+from unhaze.media.writing.encoding import EncoderSettings
 from unhaze.runtime.files.video import QUEUE_LENGTH, dehaze_file
 
 

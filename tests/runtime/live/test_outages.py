@@ -12,7 +12,7 @@ from benchmarks.rig.service import fetch
 from tests.runtime.fakes import FakeBackend, stretch
 from tests.runtime.jobs import camera_job
 from tests.runtime.live.checks import finish, states, wait_for_frames
-from unhaze.media.decoding import Decoder
+from unhaze.media.reading.decoding import Decoder
 from unhaze.runtime.live.faults import wrong_login
 from unhaze.runtime.live.sources import SOURCES, source
 

@@ -18,8 +18,8 @@ from tests.runtime.fakes import FakeBackend
 from tests.runtime.jobs import camera_job
 from tests.runtime.live.checks import assert_plays, need
 from unhaze.media.containers import LIVE_SUFFIXES
-from unhaze.media.encoding import EncoderSettings
-from unhaze.media.packets import PacketEncoder
+from unhaze.media.writing.encoding import EncoderSettings
+from unhaze.media.writing.packets import PacketEncoder
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import parse_output
 from unhaze.runtime.live.faults import Fault

@@ -20,7 +20,7 @@ from tests.runtime.live.test_retention import earlier
 from tests.runtime.web.test_controls import TRIANGLE, put
 from unhaze.base.errors import InputError
 from unhaze.base.threads import in_background
-from unhaze.media.packets import PacketEncoder
+from unhaze.media.writing.packets import PacketEncoder
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.settings import load_settings
 from unhaze.runtime.live.camera import Camera

@@ -16,9 +16,9 @@ import pytest
 from benchmarks.rig.servers import FFMPEG, HOST, Process, free_port, wait_until
 from tests.runtime.fakes import scene
 from tests.runtime.live.checks import assert_plays, need
-from unhaze.media.aac import Sound
-from unhaze.media.encoding import EncoderSettings
-from unhaze.media.packets import PacketEncoder
+from unhaze.media.sound.aac import Sound
+from unhaze.media.writing.encoding import EncoderSettings
+from unhaze.media.writing.packets import PacketEncoder
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import Address
 from unhaze.runtime.config.planning import make_plan

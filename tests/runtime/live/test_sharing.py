@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.rig.servers import wait_until
 from tests.runtime.fakes import FakeBackend, stretch
 from tests.runtime.live.checks import wait_for_frames
-from unhaze.media.decoding import Decoder
+from unhaze.media.reading.decoding import Decoder
 from unhaze.runtime.dehaze.correctors import NativeCorrector
 
 

@@ -13,8 +13,8 @@ from benchmarks.rig.servers import FFMPEG, HOST, free_port, wait_until
 from tests.runtime.fakes import FakeBackend
 from tests.runtime.live import beacon
 from tests.runtime.live.checks import assert_plays, finish, need, wait_for_frames
-from unhaze.media.aac import SoundEncoder
-from unhaze.media.encoding import MPEG_CLOCK
+from unhaze.media.containers import MPEG_CLOCK
+from unhaze.media.sound.aac import SoundEncoder
 from unhaze.runtime.live.sound import SoundInput, SoundRelay
 
 CLOSE = 0.04  # seconds. A beep is found to within a packet or two.

@@ -9,9 +9,9 @@ import pytest
 from tests.runtime.jobs import camera_job
 from tests.runtime.live import beacon
 from tests.runtime.live.checks import assert_plays, need
-from unhaze.media.aac import RATE, TICKS, SoundEncoder
-from unhaze.media.encoding import EncoderSettings
-from unhaze.media.packets import PacketEncoder
+from unhaze.media.sound.aac import RATE, TICKS, SoundEncoder
+from unhaze.media.writing.encoding import EncoderSettings
+from unhaze.media.writing.packets import PacketEncoder
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import parse_output
 from unhaze.runtime.live.outputs.recording import Recorder

@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 
 from unhaze.base.info import Size
-from unhaze.media.decoding import Decoder, open_input
 from unhaze.media.demo import demo_frames
-from unhaze.media.encoding import EncoderSettings, VideoEncoder
+from unhaze.media.reading.decoding import Decoder, open_input
+from unhaze.media.writing.encoding import EncoderSettings, VideoEncoder
 from unhaze.picture.frames.frame import Frame, to_bgr, to_yuv
 
 DISTINCT_FRAMES = 12

@@ -7,7 +7,7 @@ from threading import Event
 from typing import Any
 
 from unhaze.base.errors import UnhazeError
-from unhaze.media.packets import PacketEncoder
+from unhaze.media.writing.packets import PacketEncoder
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.bench.footage import Footage
 from unhaze.runtime.config.endpoints import parse_source

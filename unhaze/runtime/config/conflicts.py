@@ -8,7 +8,7 @@ from pathlib import Path
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_output, check_outputs, is_stream, refuse_existing
 from unhaze.media.containers import container_for
-from unhaze.media.encoding import EncoderSettings
+from unhaze.media.writing.encoding import EncoderSettings
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import CameraJob, FileJob, Job
 from unhaze.runtime.config.names import segment_prefix

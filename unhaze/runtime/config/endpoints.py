@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 from unhaze.base.errors import InputError
 from unhaze.base.redaction import secrets_in
-from unhaze.media.patterns import Pattern, find_pattern
+from unhaze.media.containers.patterns import Pattern, find_pattern
 
 GSTREAMER_PREFIX = "gst:"
 # FFmpeg cuts a longer RTSP login short, which a camera would count as a wrong password.

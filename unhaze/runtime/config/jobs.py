@@ -9,9 +9,9 @@ from queue import SimpleQueue
 
 from unhaze.base.info import Mode
 from unhaze.media.containers import PIPE_FORMATS, Container
-from unhaze.media.decoding import DEFAULT_RATE
-from unhaze.media.encoding import EncoderSettings
-from unhaze.media.external import OpenEncoder
+from unhaze.media.reading.decoding import DEFAULT_RATE
+from unhaze.media.writing.encoding import EncoderSettings
+from unhaze.media.writing.external import OpenEncoder
 from unhaze.picture.frames.fitting import fitted
 from unhaze.picture.frames.frame import Frame, side_by_side
 from unhaze.runtime.config.alarm import AlarmPlan

@@ -13,9 +13,9 @@ from unhaze.base.catalog import find_model
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
 from unhaze.media.containers import LIVE_SUFFIXES, PIPE_FORMATS, container_for
-from unhaze.media.decoding import DEFAULT_RATE
-from unhaze.media.encoding import EncoderSettings
-from unhaze.media.packets import bitstream_of
+from unhaze.media.reading.decoding import DEFAULT_RATE
+from unhaze.media.writing.encoding import EncoderSettings
+from unhaze.media.writing.packets import bitstream_of
 from unhaze.runtime.config.alarm import plan_alarm
 from unhaze.runtime.config.conflicts import check_conflicts, files_at, files_read
 from unhaze.runtime.config.endpoints import GSTREAMER_PREFIX, Address, Endpoint, parse_source

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import av
 from av.container import InputContainer
 
-from unhaze.media.decoding import open_input
+from unhaze.media.reading.decoding import open_input
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.tls import Untrusted, certificate_problem, client_context, url_options
 

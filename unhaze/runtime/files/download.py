@@ -10,7 +10,7 @@ import av
 
 from unhaze.base.errors import InputError
 from unhaze.base.files import drafting, reporting_write_errors
-from unhaze.media.reading import Clip, open_clip, open_url
+from unhaze.media.reading.clips import Clip, open_clip, open_url
 from unhaze.runtime.config.jobs import Job
 from unhaze.runtime.config.playlists import HLS, Remote
 from unhaze.runtime.config.remote import is_true_length

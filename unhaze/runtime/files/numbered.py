@@ -11,9 +11,10 @@ from pathlib import Path
 import av
 
 from unhaze.base.files import drafting, publish, reporting_write_errors
-from unhaze.media.numbered import NumberedFrame, PictureEncoder
-from unhaze.media.patterns import Pattern
-from unhaze.media.reading import Clip
+from unhaze.media.containers.patterns import Pattern
+from unhaze.media.reading.clips import Clip
+from unhaze.media.reading.numbered import NumberedFrame
+from unhaze.media.writing.pictures import PictureEncoder
 from unhaze.picture.frames.frame import Frame
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from unhaze.base.errors import DiskFull, InputError
 from unhaze.base.files import publish
-from unhaze.media.reading import open_clip
+from unhaze.media.reading.clips import open_clip
 
 _INDEX_BYTES_A_PACKET = 40
 _MOST_BYTES_QUEUED = 8 << 20

@@ -17,10 +17,10 @@ import av
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.files import drafting, publish, refuse_existing
 from unhaze.media.containers import container_for
-from unhaze.media.encoding import VideoEncoder
-from unhaze.media.reading import Clip
-from unhaze.media.stdout import ReaderGone, Stdout
-from unhaze.media.writing import ClipWriter, open_writer, reporting_encoding_errors
+from unhaze.media.reading.clips import Clip
+from unhaze.media.writing.clips import ClipWriter, open_writer, reporting_encoding_errors
+from unhaze.media.writing.encoding import VideoEncoder
+from unhaze.media.writing.stdout import ReaderGone, Stdout
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.clips import open_source
 from unhaze.runtime.config.conflicts import files_at

@@ -9,8 +9,8 @@ from unhaze.base.errors import InputError
 from unhaze.base.info import Size
 from unhaze.base.redaction import redact
 from unhaze.base.threads import Busy
-from unhaze.media.aac import Sound
-from unhaze.media.packets import Packet, PacketEncoder
+from unhaze.media.sound.aac import Sound
+from unhaze.media.writing.packets import Packet, PacketEncoder
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.dehaze.stream import AnalysedFrame

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from unhaze.base.errors import InputError
 from unhaze.base.redaction import redact, secrets_in
-from unhaze.media.packets import WIDTH_MULTIPLE
+from unhaze.media.writing.packets import WIDTH_MULTIPLE
 from unhaze.runtime.live import gstreamer_child
 from unhaze.runtime.live.children import reap, spawn
 from unhaze.runtime.live.faults import Fault, silence, wrong_login

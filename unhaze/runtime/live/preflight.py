@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unhaze.base.errors import InputError
-from unhaze.media.decoding import DEFAULT_RATE
-from unhaze.media.encoding import EncoderSettings
-from unhaze.media.packets import PacketEncoder
+from unhaze.media.reading.decoding import DEFAULT_RATE
+from unhaze.media.writing.encoding import EncoderSettings
+from unhaze.media.writing.packets import PacketEncoder
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.gstreamer import Pipeline

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import av
 
 from unhaze.base.threads import in_background
-from unhaze.media.aac import Sound, SoundEncoder
-from unhaze.media.clock import SoundClock
+from unhaze.media.sound.aac import Sound, SoundEncoder
+from unhaze.media.sound.clock import SoundClock
 
 log = logging.getLogger(__name__)
 

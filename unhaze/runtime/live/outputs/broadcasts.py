@@ -9,10 +9,10 @@ from pathlib import Path
 import av
 
 from unhaze.base.errors import InputError
-from unhaze.media.aac import Sound
-from unhaze.media.encoding import MPEG_CLOCK
-from unhaze.media.muxing import Muxer, StreamMuxer
-from unhaze.media.packets import Packet
+from unhaze.media.containers import MPEG_CLOCK
+from unhaze.media.sound.aac import Sound
+from unhaze.media.writing.muxing import Muxer, StreamMuxer
+from unhaze.media.writing.packets import Packet
 from unhaze.runtime.config.endpoints import TRUST_ANY, Endpoint
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.config.names import segment_prefix

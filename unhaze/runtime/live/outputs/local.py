@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from unhaze.base.errors import UnhazeError
 from unhaze.base.files import write_bytes
-from unhaze.media.encoding import VideoEncoder
-from unhaze.media.stdout import Stdout
+from unhaze.media.writing.encoding import VideoEncoder
+from unhaze.media.writing.stdout import Stdout
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.faults import Fault
@@ -45,7 +45,7 @@ class NumberedOutput(Output):
     backlog_seconds = 1.0
 
     def __init__(self, endpoint: Endpoint, job: CameraJob) -> None:
-        from unhaze.media.numbered import PictureEncoder
+        from unhaze.media.writing.pictures import PictureEncoder
 
         super().__init__(endpoint, job)
         self._encoder = PictureEncoder(endpoint.pattern)

@@ -11,8 +11,9 @@ from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError, UnhazeError
-from unhaze.media.encoding import MPEG_CLOCK, EncoderSettings, VideoEncoder
-from unhaze.media.packets import CODECS, WIDTH_MULTIPLE, Deliver, Packet, aligned
+from unhaze.media.containers import MPEG_CLOCK
+from unhaze.media.writing.encoding import EncoderSettings, VideoEncoder
+from unhaze.media.writing.packets import CODECS, WIDTH_MULTIPLE, Deliver, Packet, aligned
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.live import gstreamer

@@ -11,9 +11,9 @@ from contextlib import suppress
 import av
 import cv2
 
-from unhaze.media.aac import Sound
-from unhaze.media.muxing import Muxer, StreamMuxer
-from unhaze.media.packets import Packet
+from unhaze.media.sound.aac import Sound
+from unhaze.media.writing.muxing import Muxer, StreamMuxer
+from unhaze.media.writing.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.tls import url_options
 from unhaze.runtime.live.children import reap, spawn

@@ -14,10 +14,10 @@ from pathlib import Path
 import av
 
 from unhaze.base.threads import in_background
-from unhaze.media.aac import Sound
-from unhaze.media.encoding import MPEG_CLOCK
-from unhaze.media.muxing import Muxer
-from unhaze.media.packets import Packet
+from unhaze.media.containers import MPEG_CLOCK
+from unhaze.media.sound.aac import Sound
+from unhaze.media.writing.muxing import Muxer
+from unhaze.media.writing.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.faults import Fault

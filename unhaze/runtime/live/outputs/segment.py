@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from unhaze.base.threads import in_background
-from unhaze.media.aac import Sound
 from unhaze.media.containers import container_for
-from unhaze.media.muxing import Muxer
-from unhaze.media.packets import Packet
+from unhaze.media.sound.aac import Sound
+from unhaze.media.writing.muxing import Muxer
+from unhaze.media.writing.packets import Packet
 
 SYNC_SECONDS = 1.0
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)

@@ -3,8 +3,8 @@
 import logging
 import time
 
-from unhaze.media.aac import Sound
-from unhaze.media.packets import Packet
+from unhaze.media.sound.aac import Sound
+from unhaze.media.writing.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.outputs.publisher import Publisher

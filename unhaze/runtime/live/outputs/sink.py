@@ -11,13 +11,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from unhaze.base.threads import Busy
-from unhaze.media.aac import Sound
-from unhaze.media.packets import Packet
-from unhaze.media.queues import KeyframeQueue
+from unhaze.media.sound.aac import Sound
+from unhaze.media.writing.packets import Packet
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.faults import Fault, Retries
+from unhaze.runtime.live.queues import KeyframeQueue
 from unhaze.runtime.status.statistics import OutputReport
 
 log = logging.getLogger(__name__)

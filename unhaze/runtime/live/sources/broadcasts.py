@@ -4,7 +4,7 @@ import av
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError
-from unhaze.media.decoding import open_input
+from unhaze.media.reading.decoding import open_input
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live import srt
 from unhaze.runtime.live.faults import Fault

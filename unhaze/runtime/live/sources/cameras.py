@@ -10,8 +10,8 @@ import av
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError
-from unhaze.media.decoding import Decoder, open_input
-from unhaze.media.tracks import main_sound
+from unhaze.media.reading.decoding import Decoder, open_input
+from unhaze.media.reading.tracks import main_sound
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.config.tls import url_options

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import av
 
-from unhaze.media.clock import Pacer
-from unhaze.media.reading import Clip
+from unhaze.media.reading.clips import Clip
+from unhaze.media.reading.clock import Pacer
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.clips import open_source
 from unhaze.runtime.config.jobs import CameraJob

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from unhaze.base.errors import InputError
-from unhaze.media.clock import CameraClock
-from unhaze.media.decoding import DEFAULT_RATE
-from unhaze.media.queues import FrameQueue, KeyframeQueue
+from unhaze.media.reading.clock import CameraClock
+from unhaze.media.reading.decoding import DEFAULT_RATE
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.config.tls import check_trust
 from unhaze.runtime.live.faults import RETRY_SECONDS, Fault, Retries
+from unhaze.runtime.live.queues import FrameQueue, KeyframeQueue
 from unhaze.runtime.live.sound import SoundRelay
 from unhaze.runtime.live.sources import SOURCES
 from unhaze.runtime.live.sources.source import Source, connect

@@ -16,9 +16,9 @@ import av
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError
-from unhaze.media.clock import Pacer
 from unhaze.media.containers import HEIF_BRANDS
-from unhaze.media.decoding import open_input
+from unhaze.media.reading.clock import Pacer
+from unhaze.media.reading.decoding import open_input
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.config.playlists import Remote
 from unhaze.runtime.config.remote import is_true_length

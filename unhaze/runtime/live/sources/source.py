@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 from unhaze.base.threads import POLL_SECONDS, in_background
-from unhaze.media.decoding import DEFAULT_RATE
+from unhaze.media.reading.decoding import DEFAULT_RATE
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.faults import Fault

@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from tests.runtime.fakes import scene, yuv_frame
-from unhaze.media.encoding import EncoderSettings, VideoEncoder
+from unhaze.media.writing.encoding import EncoderSettings, VideoEncoder
 
 
 def test_grey_frames_keep_no_trace_of_the_colour_before_them(tmp_path):

@@ -100,7 +100,7 @@ def codec_of(stream: Stream) -> str:
 
 
 def holds(kind: Container, source: Stream, *, described: bool) -> bool:
-    """Whether `copy_track` can put it there. `described` says that `boxes` can give a data track its type."""
+    """Whether `copy_track` can put it there. `described`: `mp4.amend` can give a data track its type."""
     codec, alike = codec_of(source), kind.muxer in source.container.format.name.split(",")
     if source.type == "attachment":
         return kind.muxer == "matroska"

@@ -13,7 +13,8 @@ from av.container import OutputContainer
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import Size
-from unhaze.media.encoding import MPEG_CLOCK, EncoderSettings, VideoEncoder, find_encoder
+from unhaze.media.containers import MPEG_CLOCK
+from unhaze.media.writing.encoding import EncoderSettings, VideoEncoder, find_encoder
 from unhaze.picture.frames.frame import Frame, letterbox
 
 CODECS = ("h264", "hevc")

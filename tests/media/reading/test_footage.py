@@ -9,7 +9,7 @@ from tests.runtime.fakes import fake_dehazer, lifted, psnr
 from tests.runtime.jobs import run_file
 from tests.runtime.player import H264, probe, record, shown
 from unhaze.base.errors import UnhazeError
-from unhaze.media.encoding import EncoderSettings
+from unhaze.media.writing.encoding import EncoderSettings
 
 # So that x264's own loss does not hide a wrong matrix or range.
 FINE = EncoderSettings(bitrate=20_000_000)

@@ -10,7 +10,7 @@ import av
 from av.container import OutputContainer
 
 from unhaze.media.containers import Container
-from unhaze.media.copying import CopiedTrack
+from unhaze.media.containers.copying import CopiedTrack
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unhaze.media.clock import CameraClock, SoundClock
+from unhaze.media.reading.clock import CameraClock
+from unhaze.media.sound.clock import SoundClock
 
 
 def test_plausible_spacing_is_kept_and_a_jump_either_way_is_closed():

@@ -11,7 +11,7 @@ import pytest
 from tests.runtime.fakes import fake_dehazer, lifted, psnr
 from tests.runtime.jobs import run_file
 from tests.runtime.player import H264, TONE, ffmpeg, probe, record, shown
-from unhaze.media.encoding import EncoderSettings
+from unhaze.media.writing.encoding import EncoderSettings
 
 CUES = (
     "1\n00:00:00,200 --> 00:00:00,500\n48.1°N 87 km/h\nZürich\n\n2\n00:00:00,700 --> 00:00:00,900\nstop\n\n"

@@ -7,10 +7,10 @@ from typing import Any
 
 import av
 
-from unhaze.media import aac
-from unhaze.media.aac import TICKS, Sound
-from unhaze.media.encoding import MPEG_CLOCK
-from unhaze.media.packets import Packet, stream_for, wrapped
+from unhaze.media.containers import MPEG_CLOCK
+from unhaze.media.sound import aac
+from unhaze.media.sound.aac import TICKS, Sound
+from unhaze.media.writing.packets import Packet, stream_for, wrapped
 
 _SECOND = MPEG_CLOCK.denominator
 # Sound that is this far behind the picture has stopped. Players and recorders would wait for it.

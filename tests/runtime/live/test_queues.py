@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from unhaze.media import queues
+from unhaze.runtime.live import queues
 
 
 @pytest.fixture

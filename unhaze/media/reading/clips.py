@@ -16,12 +16,12 @@ from av.stream import Stream
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
 from unhaze.base.info import MAX_SIDE, Size
-from unhaze.media import boxes, demo
-from unhaze.media.containers import HEIF_BRANDS, is_still
-from unhaze.media.damage import is_malformed
-from unhaze.media.decoding import open_input
-from unhaze.media.timeline import Timeline
-from unhaze.media.tracks import (
+from unhaze.media import demo
+from unhaze.media.containers import HEIF_BRANDS, is_still, mp4
+from unhaze.media.reading.damage import is_malformed
+from unhaze.media.reading.decoding import open_input
+from unhaze.media.reading.timeline import Timeline
+from unhaze.media.reading.tracks import (
     FileTrack,
     VideoTrack,
     can_decode,
@@ -105,7 +105,7 @@ class Clip:
         """In place of `survey`: have `read` give the packets of the main sound too, if there is any."""
         return None
 
-    def descriptions(self) -> Mapping[int, boxes.Description]:
+    def descriptions(self) -> Mapping[int, mp4.Description]:
         """Of an MP4's or a MOV's tracks, by their IDs."""
         return {}
 
@@ -164,7 +164,7 @@ class FileClip(Clip):
             self._promised = max(self._promised, float(self._main.listed * self._main.decoder.time_base))
         self._at_end, self._malformed = False, path is not None and is_malformed(path, self._main.stream)
         self._last_byte = 0  # of the pictures so far
-        self._descriptions: Mapping[int, boxes.Description] | None = None
+        self._descriptions: Mapping[int, mp4.Description] | None = None
 
     @property
     def frame_count(self) -> int | None:
@@ -216,10 +216,10 @@ class FileClip(Clip):
         self.others = {sound.index: sound} if sound else {}
         return sound
 
-    def descriptions(self) -> Mapping[int, boxes.Description]:
+    def descriptions(self) -> Mapping[int, mp4.Description]:
         if self._descriptions is None:
             readable = self._path and "mp4" in self._container.format.name
-            self._descriptions = boxes.read_descriptions(self._path) if self._path and readable else {}
+            self._descriptions = mp4.read_descriptions(self._path) if self._path and readable else {}
         return self._descriptions
 
     def read(self) -> Iterator[Frame | av.Packet]:

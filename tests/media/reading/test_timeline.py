@@ -8,8 +8,8 @@ from tests.runtime.fakes import fake_dehazer, psnr
 from tests.runtime.jobs import run_file
 from tests.runtime.player import H264, ffmpeg, probe, shown
 from unhaze.base.errors import UnhazeError
-from unhaze.media.encoding import EncoderSettings
-from unhaze.media.timeline import Timeline
+from unhaze.media.reading.timeline import Timeline
+from unhaze.media.writing.encoding import EncoderSettings
 
 # A flash and a beep from 0.4 to 0.6 s of every second.
 FLASHES = "-f lavfi -i color=black:64x48:r=10,drawbox=c=white:t=fill:enable='between(mod(t,1),0.39,0.59)'"

@@ -14,9 +14,9 @@ from av.video.reformatter import ColorRange
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import Size
-from unhaze.media.containers import CONTAINERS
-from unhaze.media.decoding import DEFAULT_RATE, ENCODER_THREADS, planes_of
+from unhaze.media.containers import CONTAINERS, MPEG_CLOCK
 from unhaze.media.hardware import shared_gpu
+from unhaze.media.reading.decoding import DEFAULT_RATE, ENCODER_THREADS, planes_of
 from unhaze.picture.frames.frame import Frame, Mastering, letterbox, resize, to_yuv
 
 _ALIASES = {"h264": "libx264", "h265": "libx265", "hevc": "libx265", "vp9": "libvpx-vp9", "av1": "libsvtav1"}
@@ -46,7 +46,6 @@ _NO_PIXEL_ASPECT = ("vp8", "vp9", "av1")
 # The option that takes an encoder's own parameters. Only these can be given HDR's mastering data.
 _OWN_PARAMETERS = {"libx264": "x264-params", "libx265": "x265-params", "libsvtav1": "svtav1-params"}
 _BITS_PER_PIXEL = 0.2
-MPEG_CLOCK = Fraction(1, 90_000)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Protocol
 from av.container import OutputContainer
 
 from unhaze.base.errors import InputError, UnhazeError
-from unhaze.media.encoding import MPEG_CLOCK
-from unhaze.media.packets import WIDTH_MULTIPLE, Deliver, Packet, aligned, stream_for, wrapped
+from unhaze.media.containers import MPEG_CLOCK
+from unhaze.media.writing.packets import WIDTH_MULTIPLE, Deliver, Packet, aligned, stream_for, wrapped
 from unhaze.picture.frames.frame import Frame
 
 

@@ -1,9 +1,12 @@
 """What a file's name says: which container or picture format it is, and how we write that."""
 
+from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
 from unhaze.base.errors import InputError
+
+MPEG_CLOCK = Fraction(1, 90_000)  # seconds in a tick
 
 
 class Container(NamedTuple):

@@ -11,7 +11,7 @@ import pytest
 from tests.runtime.fakes import fake_dehazer, lifted, psnr
 from tests.runtime.jobs import file_job, run_file, status_of
 from tests.runtime.player import ffmpeg, probe, record, shown
-from unhaze.media.encoding import EncoderSettings
+from unhaze.media.writing.encoding import EncoderSettings
 from unhaze.runtime.files.video import dehaze_file
 from unhaze.runtime.web.pictures import Snapshots
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from unhaze.media.encoding import MPEG_CLOCK
+from unhaze.media.containers import MPEG_CLOCK
 from unhaze.picture.frames.frame import Floats
 
 # The encoder holds back three packets, which at a camera's own 8 kHz would be 0.4 s.

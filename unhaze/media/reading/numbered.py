@@ -1,23 +1,20 @@
-"""Numbered pictures as the frames of a video, and frames as pictures."""
+"""Numbered pictures as the frames of a video."""
 
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from pathlib import Path
 
 import cv2
-import numpy as np
 
 from unhaze.base.errors import InputError
-from unhaze.base.info import Size
 from unhaze.media.containers import is_still
-from unhaze.media.patterns import Pattern
-from unhaze.media.reading import Clip
-from unhaze.media.stills import encode_pages, read_still, warn_of
-from unhaze.media.stills.still import Still, Tags, colour_codes
-from unhaze.media.tracks import VideoTrack
-from unhaze.picture.frames.frame import Frame, letterbox, to_bgr
+from unhaze.media.containers.patterns import Pattern
+from unhaze.media.reading.clips import Clip
+from unhaze.media.reading.tracks import VideoTrack
+from unhaze.media.stills import read_still
+from unhaze.media.stills.still import Still
+from unhaze.picture.frames.frame import Frame
 
 log = logging.getLogger(__name__)
 
@@ -99,31 +96,3 @@ class NumberedClip(Clip):
             )
         if len(self._unreadable) == len(self._paths):
             raise InputError(self._unreadable[0])
-
-
-class PictureEncoder:
-    """Says once, and not for each frame, what the pattern's format cannot hold."""
-
-    def __init__(self, pattern: Pattern) -> None:
-        self._name = Path(str(pattern))
-        self._said: set[str] = set()
-
-    def encode(self, frame: Frame) -> bytes:
-        data, left_out = encode_pages([_as_still(frame)], self._name)
-        warn_of({part: keeper for part, keeper in left_out.items() if part not in self._said}, self._name)
-        self._said.update(left_out)
-        return data
-
-
-def _as_still(frame: Frame) -> Still:
-    if isinstance(frame, NumberedFrame) and frame.size == frame.still.frame.size:
-        return frame.still.showing(frame)
-    square = Size(round(frame.size.width * frame.pixel_aspect), frame.size.height)
-    bgr = to_bgr(frame) if square == frame.size else letterbox(frame, square)
-    alpha = None if frame.alpha is None else cv2.resize(frame.alpha, square)
-    if frame.deep and alpha is not None:
-        alpha = (alpha * (65535 / 1023)).round().astype(np.uint16)
-    colour = frame.colour
-    # Standard definition's primaries are so near sRGB's that players, too, take them for those.
-    codes = None if colour.primaries in (5, 6) else colour_codes(colour.primaries, colour.transfer)
-    return Still(Frame((bgr,)), "PNG", alpha, tags=Tags(colour_codes=codes))

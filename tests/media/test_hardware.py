@@ -41,7 +41,7 @@ def driver(tmp_path_factory):
 def calls(driver, tmp_path, version):
     """Those made in opening a decoder and an encoder three times, as three cameras would."""
     command = [sys.executable, "-c", SCRIPT, record(tmp_path / "in.mp4", frames=2), version]
-    environment = os.environ | {"LD_LIBRARY_PATH": str(driver), "PYTHONPATH": str(Path(__file__).parents[3])}
+    environment = os.environ | {"LD_LIBRARY_PATH": str(driver), "PYTHONPATH": str(Path(__file__).parents[2])}
     return subprocess.run(
         command, env=environment, stdout=subprocess.PIPE, text=True, check=True
     ).stdout.split()

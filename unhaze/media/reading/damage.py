@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import av
 
-from unhaze.media.bitstream import RawStream, has_wiped_sector
+from unhaze.media.reading.bitstream import RawStream, has_wiped_sector
 
 # Formats that are searched for their next whole packet, with no error, when one is not where it should be.
 _RESYNCING = ("matroska,webm", "flv")

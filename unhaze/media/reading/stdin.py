@@ -12,9 +12,9 @@ import av
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError
-from unhaze.media.damage import CELLS, MatroskaSizes
-from unhaze.media.decoding import open_input
-from unhaze.media.reading import JOINED, Clip, FileClip
+from unhaze.media.reading.clips import JOINED, Clip, FileClip
+from unhaze.media.reading.damage import CELLS, MatroskaSizes
+from unhaze.media.reading.decoding import open_input
 from unhaze.picture.frames.frame import Frame
 
 NAME = "stdin"

@@ -3,8 +3,8 @@ import io
 import av
 import pytest
 
-from unhaze.media.muxing import StreamMuxer
-from unhaze.media.packets import Packet
+from unhaze.media.writing.muxing import StreamMuxer
+from unhaze.media.writing.packets import Packet
 
 
 @pytest.fixture(scope="module")

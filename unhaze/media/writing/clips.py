@@ -14,14 +14,13 @@ from av.stream import Disposition, Stream
 
 from unhaze.base.errors import UnhazeError
 from unhaze.base.files import reporting_write_errors
-from unhaze.media import boxes
-from unhaze.media.containers import CONTAINERS, PICTURES, Container, container_for
-from unhaze.media.copying import CopiedTrack, codec_of, copy_track, holds
-from unhaze.media.encoding import EncoderSettings, VideoEncoder
-from unhaze.media.external import ExternalEncoder, OpenEncoder
-from unhaze.media.reading import Clip
-from unhaze.media.sound import SoundTrack
-from unhaze.media.tags import at_double_rate, plain_tags, track_tags
+from unhaze.media.containers import CONTAINERS, PICTURES, Container, container_for, mp4
+from unhaze.media.containers.copying import CopiedTrack, codec_of, copy_track, holds
+from unhaze.media.containers.tags import at_double_rate, plain_tags, track_tags
+from unhaze.media.reading.clips import Clip
+from unhaze.media.sound.track import SoundTrack
+from unhaze.media.writing.encoding import EncoderSettings, VideoEncoder
+from unhaze.media.writing.external import ExternalEncoder, OpenEncoder
 from unhaze.picture.frames.frame import Frame
 
 log = logging.getLogger(__name__)
@@ -102,7 +101,7 @@ class ClipWriter:
                 i + 1: self._description(s) for i, s in self._clip.others.items() if s.type == "data"
             }
             languages = {index + 1: code for index, code in self._languages.items()}
-            boxes.amend(draft, tags, described, languages)
+            mp4.amend(draft, tags, described, languages)
         self.warn_of_losses(name)
 
     def warn_of_losses(self, name: object) -> None:
@@ -175,7 +174,7 @@ class ClipWriter:
             if lost:
                 self._leave_out(f"the {' and '.join(lost)} of track {index}", lambda kind: not kind.is_bare)
 
-    def _description(self, source: Stream) -> boxes.Description:
+    def _description(self, source: Stream) -> mp4.Description:
         return self._clip.descriptions().get(source.id, {}) if source.type == "data" else {}
 
     def _refuse(self, source: Stream) -> None:

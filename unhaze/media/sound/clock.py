@@ -1,41 +1,16 @@
-"""Repairing timestamps, and playing them in real time."""
+"""Putting a camera's sound on the clock of its picture."""
 
 import math
 import statistics
-import time
 from collections import deque
 
-_DRIFT = 1.0  # seconds between a frame's timestamp and its arrival that are still plausible
-_STEP = 0.002  # Matroska counts in milliseconds.
 _APART = 1.5  # seconds between sound and picture that arrive together, past which their clocks are unrelated
 _WINDOW = 10.0  # seconds in which some packet of each comes without being held up
 _SLACK = 0.04  # seconds of drift that may be only the network's
 
 
-class CameraClock:
-    """Keeps the spacing of a camera's timestamps while they are plausible, and re-anchors when they are not.
-
-    It expects each frame when it arrives, so an outage stays a gap of its true length.
-    """
-
-    def __init__(self) -> None:
-        self._origin: float | None = None
-        self._offset = math.nan  # so the first timestamp is not plausible, and lands where it is expected
-        self._last = -math.inf
-
-    def place(self, timestamp: float, arrival: float) -> float:
-        """Seconds since the first frame, always increasing."""
-        self._origin = arrival if self._origin is None else self._origin
-        placed, soonest, expected = timestamp + self._offset, self._last + _STEP, arrival - self._origin
-        if placed < soonest or not abs(placed - expected) < _DRIFT:
-            placed = max(expected, soonest)
-            self._offset = placed - timestamp
-        self._last = placed
-        return placed
-
-
 class SoundClock:
-    """Puts one connection's sound on the clock of its picture.
+    """For one connection.
 
     Their timestamps say how they belong together. But a camera's two clocks may be unrelated, or drift apart,
     which shows in how much later than its timestamp each arrives.
@@ -83,15 +58,3 @@ class SoundClock:
                 self._usual_skew = 0.0 if self._correction else skew
             if abs(skew - self._usual_skew - self._correction) > _SLACK:
                 self._correction = skew - self._usual_skew
-
-
-class Pacer:
-    """Holds a recording to real time."""
-
-    def __init__(self, longest_wait: float = math.inf) -> None:
-        self._longest_wait = longest_wait
-        self._origin: float | None = None
-
-    def wait_for(self, timestamp: float) -> None:
-        self._origin = self._origin or time.monotonic() - timestamp
-        time.sleep(min(max(self._origin + timestamp - time.monotonic(), 0), self._longest_wait))

@@ -10,8 +10,8 @@ from av.stream import Discard, Disposition, Stream
 
 from unhaze.media import demo
 from unhaze.media.containers import PICTURES
-from unhaze.media.damage import Tally
-from unhaze.media.decoding import Decoder
+from unhaze.media.reading.damage import Tally
+from unhaze.media.reading.decoding import Decoder
 from unhaze.picture.frames.frame import Frame
 
 

@@ -1,0 +1,1 @@
+"""Sound, kept in step with the picture."""

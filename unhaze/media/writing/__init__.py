@@ -1,0 +1,1 @@
+"""From frames to a file, a pipe or a live output."""
