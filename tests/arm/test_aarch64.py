@@ -19,7 +19,7 @@ from unhaze.calibration.ranges import measure_ranges
 from unhaze.comparison.tolerance import DEFAULT_BUDGET
 from unhaze.export.graphs import lower, make_graph
 from unhaze.export.ports import INPUT
-from unhaze.export.surgery import DOMAIN, IR_VERSION
+from unhaze.export.surgery import DOMAIN, with_lowest_ir_version
 from unhaze.model.weights import load_network
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
@@ -56,7 +56,7 @@ def operator_graph(kind, case):
     node = gs.Node(op, op, {"states": case.struct.states}, variables, [result], domain=DOMAIN)
     opsets = [onnx.helper.make_opsetid(DOMAIN, 1), onnx.helper.make_opsetid("", 19)]
     graph = gs.Graph([node], variables, [result], import_domains=opsets)
-    return gs.export_onnx(graph, ir_version=IR_VERSION), inputs
+    return with_lowest_ir_version(gs.export_onnx(graph)), inputs
 
 
 @cache

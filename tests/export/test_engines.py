@@ -13,14 +13,14 @@ from unhaze import kernels
 from unhaze.base.catalog import DEFAULT, PRESETS
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.export import engine as engines
-from unhaze.export.engine import default_lowering, load_engine, obtain_engine, write_engine
+from unhaze.export.engine import NotChecked, default_lowering, load_engine, obtain_engine, write_engine
 from unhaze.export.graphs import graph_info, make_graph, read_info, with_info
 from unhaze.export.manifest import manifest_path
 from unhaze.export.norms import spell_out_norms
 from unhaze.export.plan import build_plan
 from unhaze.export.tensor_rt import load_tensorrt
 from unhaze.runtime.backends.engine_check import check_engine
-from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend, open_session
 
 
 def obtain(proto):
@@ -181,6 +181,18 @@ def test_an_engine_that_could_not_be_checked_is_checked_once_it_can_be(trt_doubl
     trt_double.spoil = lambda output: output + 1e-4
     assert obtain(tiny_graph(gain=1)).manifest.checked_psnr == 80.0
     assert len(trt_double.builds) == 1
+
+
+def test_a_checker_that_cannot_run_is_named_and_is_no_verdict(trt_double, monkeypatch, caplog):
+    proto = tiny_graph(gain=1)
+    with monkeypatch.context() as patch:
+        patch.setattr("unhaze.runtime.backends.engine_check.OnnxRuntimeBackend", lambda _: open_session(b"?"))
+        engine = obtain(proto)
+        assert engine.manifest.checked_psnr is None
+        assert "not checked against its graph, because ONNX Runtime cannot run that" in caplog.text
+        with pytest.raises(NotChecked):  # which is how the self-test comes to say "no"
+            check_engine(engine, proto)
+    assert obtain(proto).manifest.checked_psnr > 100
 
 
 def test_an_engine_for_another_gpu_is_refused_with_a_command_that_mends_it(

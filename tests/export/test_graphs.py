@@ -3,14 +3,18 @@ import onnx
 import pytest
 import torch
 
+from tests.doubles.graphs import SIZE, darken, tiny_graph
 from tests.networks import decibels, pictures, tiny_network
 from unhaze.base.catalog import PRESETS, SHIPPED, find_model
+from unhaze.base.errors import UnhazeError
 from unhaze.base.info import GraphInfo, InferenceSettings, Size
 from unhaze.export import graphs
+from unhaze.export.norms import spell_out_norms
 from unhaze.export.scopes import ROOT, is_fragile, scope
 from unhaze.export.surgery import DOMAIN
 from unhaze.model.networks import ARCHITECTURES
 from unhaze.model.weights import load_network, save_weights
+from unhaze.runtime.backends import open_backend
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend, open_session
 from unhaze.runtime.dehaze.correctors import network_input
 from unhaze.sampling import sample_frames
@@ -91,6 +95,28 @@ def test_shipped_graphs_match_their_weights_on_real_fog(preset, shared):
         assert decibels(backend.infer(hazy), expected) > 70
     half = graphs.make_graph(preset, precision="fp16", lowering="portable")
     assert decibels(run_with_every_rounding(half, hazy), expected) > 50
+
+
+@pytest.mark.parametrize(("lowering", "version"), [("portable", 8), ("plugins", 10)])
+def test_every_graph_declares_the_lowest_ir_version_that_it_needs(cli, tmp_path, lowering, version):
+    path = tmp_path / "whole.onnx"
+    assert cli("build", "--size", "64x48", "--lowering", lowering, "-o", path).status == 0
+    whole = onnx.load(path)
+    network = graphs.network_of(whole)
+    assert [proto.ir_version for proto in (whole, network, spell_out_norms(network))] == [version] * 3
+    assert graphs.lower(whole, "portable").ir_version == graphs.lower_for_cpu(network).ir_version == 8
+
+
+def test_a_stored_graph_runs_though_it_declares_a_version_that_no_reader_knows(tmp_path):
+    proto = tiny_graph()
+    proto.ir_version = 99
+    onnx.save(proto, path := tmp_path / "stored.onnx")
+    with pytest.raises(UnhazeError, match=r"ONNX Runtime .* cannot run the graph .*IR version: 99"):
+        open_session(path.read_bytes())
+    hazy = pictures(1, SIZE.height, SIZE.width).numpy()
+    for as_built in (False, True):
+        with open_backend(path, "onnxruntime", as_built=as_built) as backend:
+            np.testing.assert_allclose(backend.infer(hazy), darken(hazy), rtol=1e-6)
 
 
 def test_everything_shipped_is_under_20_mb():

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 from filelock import FileLock
 
-from unhaze.base.errors import InputError
+from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.files import cache_folder, trim_cache
 from unhaze.base.info import Lowering
 from unhaze.export.graphs import read_info
@@ -32,9 +32,13 @@ log = logging.getLogger(__name__)
 
 MAX_CACHED_ENGINES = 16
 
-# Runs an engine beside its graph and returns their PSNR, or None if it cannot be run here. It raises if they
-# differ. Running is the runtime's job, so callers pass `unhaze.runtime.backends.engine_check.check_engine`.
+# Runs an engine beside its graph and returns their PSNR. It raises if they differ. Running is the runtime's
+# job, so callers pass `unhaze.runtime.backends.engine_check.check_engine`.
 Check = Callable[[Engine, onnx.ModelProto], float | None]
+
+
+class NotChecked(UnhazeError):
+    """A `Check` could not run, which says nothing about the engine."""
 
 
 def default_lowering() -> Lowering:
@@ -66,7 +70,10 @@ def obtain_engine(proto: onnx.ModelProto, check: Check) -> Engine:
         cached = _read_cached(path, target)
         plan, manifest = cached or _build(proto, target)
         if manifest.checked_psnr is None:
-            manifest = manifest.model_copy(update={"checked_psnr": check(Engine(plan, manifest), proto)})
+            try:
+                manifest = manifest.model_copy(update={"checked_psnr": check(Engine(plan, manifest), proto)})
+            except NotChecked as error:
+                log.warning("%s", error)
         engine = Engine(plan, manifest)
         if engine != cached:
             save_engine(engine, path)

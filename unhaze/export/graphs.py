@@ -17,10 +17,9 @@ from unhaze.export import half
 from unhaze.export.fusion import fuse_for_cpu, fuse_modules, restore_modules
 from unhaze.export.graph_cache import cached_graph
 from unhaze.export.portable import replace_operators
-from unhaze.export.ports import INNER, INPUT, OUTPUT
+from unhaze.export.ports import FUSED_KEY, INNER, INPUT, OUTPUT
 from unhaze.export.resizing import multiply_out_resizes
-from unhaze.export.runnable import FUSED_KEY
-from unhaze.export.surgery import DOMAIN, finish, import_graph
+from unhaze.export.surgery import DOMAIN, finish, import_graph, with_lowest_ir_version
 from unhaze.model.fusable import is_fusable
 
 if TYPE_CHECKING:
@@ -87,9 +86,7 @@ def network_of(proto: onnx.ModelProto) -> onnx.ModelProto:
     graph.inputs, graph.outputs = [hazy], [clear]
     graph.cleanup()
     hazy.name, clear.name = INPUT, OUTPUT
-    network = with_info(finish(graph, like=proto), frame=None)
-    network.functions.extend(proto.functions)
-    return network
+    return with_info(finish(graph, like=proto, functions=proto.functions), frame=None)
 
 
 def to_half(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -110,9 +107,7 @@ def lower(proto: onnx.ModelProto, lowering: Lowering) -> onnx.ModelProto:
     for node in graph.nodes:
         if node.domain == DOMAIN:
             node.attrs.update(plugin_version="1", plugin_namespace="")
-    lowered = with_info(finish(graph, like=proto), lowering=lowering)
-    lowered.functions.extend(originals)
-    return lowered
+    return with_info(finish(graph, like=proto, functions=originals), lowering=lowering)
 
 
 def lower_for_cpu(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -148,7 +143,7 @@ def read_graph(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load_model_from_string(path.read_bytes())
         read_info(proto, path)
-        onnx.checker.check_model(proto)
+        onnx.checker.check_model(with_lowest_ir_version(proto))
     except (DecodeError, onnx.checker.ValidationError):
         raise InputError(f"{path}: is cut off, damaged or not an ONNX file; build or copy it again") from None
     return proto

@@ -19,6 +19,4 @@ def spell_out_norms(proto: onnx.ModelProto) -> onnx.ModelProto:
         result = build("Add", build("Mul", unit, weight), bias)
         narrowed = build("Cast", result, to=onnx.helper.np_dtype_to_tensor_dtype(output.dtype))
         narrowed.inputs[0].outputs = [output]
-    plain = finish(graph, like=proto)
-    plain.functions.extend(proto.functions)
-    return plain
+    return finish(graph, like=proto, functions=proto.functions)

@@ -11,6 +11,8 @@ INPUT, OUTPUT, HAZE = "hazy", "clear", "haze"
 # In a whole-frame graph: the scope of the nodes around the network, and the network's own input and output.
 FRAME_SCOPE = "frame"
 INNER = {INPUT: "network/hazy", OUTPUT: "network/clear"}
+# The metadata key of a graph that has our CPU operators.
+FUSED_KEY = "unhaze.fused"
 
 
 class Port(NamedTuple):

@@ -11,9 +11,6 @@ from unhaze.export.graph_cache import cached_graph
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-# The metadata key of a graph that has our CPU operators.
-FUSED_KEY = "unhaze.fused"
-
 
 def runnable_graph(model: ModelProto | ModelFile, *, fused: bool, size: Size | None = None) -> bytes:
     """The portable form, or with `fused` the one for our CPU operators. `size` is for a file."""

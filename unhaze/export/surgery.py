@@ -1,7 +1,7 @@
 """What the passes over a graph share."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import onnx_graphsurgeon as gs
 
 # The ONNX domain of our operators.
 DOMAIN = "unhaze"
-# The newest that TensorRT 10.3 and ONNX Runtime 1.20 both read.
-IR_VERSION = 10
+# The first IR version whose functions state their tensors' shapes, and the last that ONNX Runtime 1.20 reads.
+FUNCTIONS_IR_VERSION = 10
 
 
 def import_graph(proto: onnx.ModelProto) -> gs.Graph:
@@ -19,16 +19,27 @@ def import_graph(proto: onnx.ModelProto) -> gs.Graph:
     return gs.import_onnx(onnx.helper.make_model(proto.graph, opset_imports=proto.opset_import))
 
 
-def finish(graph: gs.Graph, *, like: onnx.ModelProto | None = None) -> onnx.ModelProto:
+def finish(
+    graph: gs.Graph, *, like: onnx.ModelProto | None = None, functions: Iterable[onnx.FunctionProto] = ()
+) -> onnx.ModelProto:
     """Drop what is unused and give every tensor its shape and type. The metadata is that of `like`."""
-    proto = gs.export_onnx(graph.cleanup().toposort(), ir_version=IR_VERSION)
+    proto = gs.export_onnx(graph.cleanup().toposort())
     del proto.opset_import[:]
     proto.opset_import.append(onnx.helper.make_opsetid("", graph.opset))
     if any(node.domain == DOMAIN for node in graph.nodes):
         proto.opset_import.append(onnx.helper.make_opsetid(DOMAIN, 1))
     if like:
         proto.metadata_props.extend(like.metadata_props)
-    return onnx.shape_inference.infer_shapes(proto, strict_mode=True)
+    proto = onnx.shape_inference.infer_shapes(proto, strict_mode=True)
+    proto.functions.extend(functions)
+    return with_lowest_ir_version(proto)
+
+
+def with_lowest_ir_version(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """In place. `onnx` declares its own newest version, and older readers refuse a graph for that alone."""
+    for_opset = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(for_opset, FUNCTIONS_IR_VERSION) if proto.functions else for_opset
+    return proto
 
 
 class Builder:

@@ -39,6 +39,5 @@ def whole_frame(network: onnx.ModelProto, frame: FrameInfo, mode: Mode) -> onnx.
     clear.becomes(outer[OUTPUT])
     haze.reshape(built.batch, 1).becomes(outer[HAZE])
     graph.inputs, graph.outputs = [outer[INPUT]], [outer[OUTPUT], outer[HAZE]]
-    whole = described(finish(graph), info.model_copy(update={"usage": usage, "graph": built}))
-    whole.functions.extend(network.functions)
-    return whole
+    whole = finish(graph, functions=network.functions)
+    return described(whole, info.model_copy(update={"usage": usage, "graph": built}))

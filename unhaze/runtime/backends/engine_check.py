@@ -1,7 +1,5 @@
 """Runs an engine beside the graph that it was built from, so that a wrong engine is never kept."""
 
-import logging
-
 import cv2
 import numpy as np
 import onnx
@@ -9,13 +7,12 @@ import onnx
 from unhaze.base import metrics
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Size
+from unhaze.export.engine import NotChecked
 from unhaze.export.manifest import Engine
 from unhaze.export.tensor_rt import load_tensorrt
 from unhaze.runtime.backends.base import Images
-from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend, OnnxRuntimeError
 from unhaze.runtime.backends.tensor_rt import TensorRtBackend
-
-log = logging.getLogger(__name__)
 
 # In dB. Here both sides round, in different orders, so these are below what `compare` asks of one side.
 LEAST_PSNR = {"fp32": 60.0, "fp16": 44.0, "int8": 30.0}
@@ -23,16 +20,21 @@ LEAST_PSNR = {"fp32": 60.0, "fp16": 44.0, "int8": 30.0}
 INT8_MARGIN = 6.0
 
 
-def check_engine(engine: Engine, proto: onnx.ModelProto) -> float | None:
-    """The PSNR of the engine's worst picture against the graph's, or None if no GPU here can run it."""
+def check_engine(engine: Engine, proto: onnx.ModelProto) -> float:
+    """The PSNR of the engine's worst picture against the graph's."""
     tensor_rt, graph = load_tensorrt(), engine.manifest.graph
     if reason := tensor_rt.why_cannot_run():
-        log.info("the engine is not checked against its graph, because %s", reason)
-        return None
+        raise NotChecked(f"the engine is not checked against its graph, because {reason}")
     # One for each place in the batch, and at least two, in case a run leaves state behind.
     images = foggy_pictures(graph.input_size, max(2, graph.batch))
-    with OnnxRuntimeBackend(proto) as reference:
-        expected = reference.infer(images)
+    try:
+        with OnnxRuntimeBackend(proto) as reference:
+            expected = reference.infer(images)
+    except OnnxRuntimeError as error:
+        raise NotChecked(
+            f"the engine is not checked against its graph, because ONNX Runtime cannot run that "
+            f"({error.cause}); check it with `unhaze compare`"
+        ) from None
     if not np.isfinite(expected).all():
         raise UnhazeError(f"the {graph.precision} graph itself gives NaN; check the weights, or use fp32")
     with TensorRtBackend(engine) as backend:

@@ -12,7 +12,8 @@ from unhaze.base.catalog import ModelFile
 from unhaze.base.documents import parse_json
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import METADATA_KEY, ModelInfo, Size
-from unhaze.export.runnable import FUSED_KEY, runnable_graph, serialise
+from unhaze.export.ports import FUSED_KEY
+from unhaze.export.runnable import runnable_graph, serialise
 from unhaze.kernels import cpu
 from unhaze.kernels.cuda import GpuError
 from unhaze.runtime.backends.base import GraphBackend
@@ -32,6 +33,20 @@ _DISABLED_OPTIMIZERS = [
     # It merges two Q/DQ pairs into one, and in 1.20 fails on an FP32 Q before an FP16 DQ.
     "DoubleQDQPairsRemover",
 ]
+
+
+class OnnxRuntimeError(UnhazeError):
+    """ONNX Runtime refused a graph, or failed while it ran one."""
+
+    def __init__(self, cause: Exception | str) -> None:
+        super().__init__(cause := str(cause).strip().partition("\n")[0])
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"ONNX Runtime {onnxruntime.__version__} cannot run the graph ({self.cause}); "
+            "build the graph again, or upgrade onnxruntime"
+        )
 
 
 def has_cuda_provider() -> bool:
@@ -57,14 +72,18 @@ def open_session(
     options.log_severity_level = 4  # errors also arrive as exceptions
     if operators:
         options.register_custom_ops_library(str(operators.path))
-    session = onnxruntime.InferenceSession(
-        graph if isinstance(graph, bytes) else serialise(graph),
-        options,
-        [provider],
-        [_PROVIDER_OPTIONS[provider]],
-        disabled_optimizers=_DISABLED_OPTIMIZERS,
-        enable_fallback=False,
-    )
+    graph = graph if isinstance(graph, bytes) else serialise(graph)
+    try:
+        session = onnxruntime.InferenceSession(
+            graph,
+            options,
+            [provider],
+            [_PROVIDER_OPTIONS[provider]],
+            disabled_optimizers=_DISABLED_OPTIMIZERS,
+            enable_fallback=False,
+        )
+    except Exception as error:  # Its errors have no base of their own.
+        raise OnnxRuntimeError(error) from None
     session.disable_fallback()  # 1.20 ignores the argument, and would move to the CPU after a failed run
     return session
 
@@ -113,10 +132,9 @@ class OnnxRuntimeBackend(GraphBackend):
         try:
             values = self._session.run(None, {self._input: pictures})
             return {name: value[:count] for name, value in zip(self._names, values, strict=True)}
-        except Exception as error:  # Its errors have no base of their own.
-            if self.on_gpu:
-                raise GpuError(_first_line(error)) from None
-            raise
+        except Exception as error:
+            failure = OnnxRuntimeError(error)
+            raise (GpuError(failure.cause) if self.on_gpu else failure) from None
 
 
 def _open_on_gpu(portable: bytes, threads: int | None) -> onnxruntime.InferenceSession | None:
@@ -124,15 +142,11 @@ def _open_on_gpu(portable: bytes, threads: int | None) -> onnxruntime.InferenceS
         onnxruntime.preload_dlls()
     try:
         session = open_session(portable, threads, provider=CUDA)
-    except Exception as error:
-        reason = _first_line(error)
+    except OnnxRuntimeError as error:
+        reason = error.cause
     else:
         if CUDA in session.get_providers():
             return session
         reason = "its CUDA and cuDNN libraries did not load"
     log.warning("onnxruntime runs on the CPU, since its CUDA provider did not start (%s)", reason)
     return None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
