@@ -5,6 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 import av
+import cv2
 import numpy as np
 import pytest
 
@@ -12,7 +13,7 @@ from tests.runtime.dehaze.test_regions import LAYOUTS
 from tests.runtime.fakes import psnr, scene
 from unhaze.base.info import Size
 from unhaze.picture.frames.fitting import fitted
-from unhaze.picture.frames.frame import Frame, letterbox, to_bgr
+from unhaze.picture.frames.frame import Frame, to_bgr
 
 
 def lumas(path):
@@ -51,11 +52,14 @@ def test_bad_flags_are_named_as_typed(run, clip):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("size", [Size(48, 32), Size(24, 32), Size(256, 128)])
-def test_a_fitted_frame_keeps_its_shape_and_its_colours(layout, size):
+@pytest.mark.parametrize(("inner", "bars"), [((48, 32), (0, 0)), ((24, 16), (0, 8)), ((192, 128), (32, 0))])
+def test_a_fitted_frame_keeps_its_shape_and_its_colours(layout, inner, bars):
     frame = LAYOUTS[layout](scene())
+    picture = cv2.resize(to_bgr(frame), inner, interpolation=cv2.INTER_AREA)
+    expected = np.pad(picture, [(bars[1],) * 2, (bars[0],) * 2, (0, 0)])
+    size = Size(*expected.shape[1::-1])
     scale = 257 if frame.deep else 1
-    assert psnr(to_bgr(fitted(frame, size))[2:-2] / scale, letterbox(frame, size)[2:-2] / scale) > 30
+    assert psnr(to_bgr(fitted(frame, size))[2:-2] / scale, expected[2:-2] / scale) > 30
 
 
 def test_a_fitted_frame_has_square_pixels_and_its_alpha():

@@ -25,7 +25,7 @@ from tests.runtime.player import H264, ffmpeg, probe, record, shown
 from unhaze.base.files import drafting
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.settings import load_settings
-from unhaze.runtime.files.partial import Room
+from unhaze.runtime.files.partial import DiskSpace
 
 FRAMES = 50
 BOTH = pytest.mark.parametrize(("command", "suffix"), [("stream", ".mp4"), ("image", ".png")])
@@ -274,7 +274,7 @@ def test_a_roomy_disk_is_not_asked_for_each_packet(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "statvfs", lambda path: asked.append(path) or disk)
     clock = SimpleNamespace(monotonic=itertools.count(0, 1 / 32).__next__)
     monkeypatch.setattr("unhaze.runtime.files.partial.time", clock)
-    room = Room(draft := tmp_path / "draft", draft)
+    room = DiskSpace(draft := tmp_path / "draft", draft)
     for size in range(1, 100):
         draft.write_bytes(bytes(size))
         room.check()

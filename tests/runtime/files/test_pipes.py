@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from benchmarks.rig.servers import FFMPEG, wait_until
 from tests.runtime.fakes import psnr
-from unhaze.media.reading.damage import MatroskaSizes
+from unhaze.media.containers.matroska import ElementTracker
 from unhaze.runtime.dehaze import factory
 
 COUNT = 20
@@ -171,7 +171,7 @@ def test_matroska_is_followed_however_it_is_split():
 
     @given(st.integers(1, 5000))
     def check(step):
-        sizes = MatroskaSizes()
+        sizes = ElementTracker()
         for start in range(0, len(sent) - 1, step):
             sizes.add(sent[start : min(start + step, len(sent) - 1)])
         assert sizes.within_an_element

@@ -1,4 +1,4 @@
-"""What FFmpeg leaves out of an MP4's or a MOV's index: any tag or language, and a data track's type."""
+"""The boxes of MP4, MOV and HEIC, for what FFmpeg neither checks nor writes."""
 
 import io
 import re
@@ -11,6 +11,15 @@ from typing import BinaryIO
 _PARENTS = (b"mdia", b"minf", b"stbl")
 _DESCRIBING = (b"hdlr", b"stsd")
 Description = dict[tuple[bytes, bytes], bytes]  # the contents of those boxes, by their parent and their kind
+
+
+def is_whole(file: BinaryIO, last: bytes | None = None) -> bool:
+    """Whether its outermost boxes follow each other up to its end, or up to a whole box of that kind."""
+    end = 0
+    for kind, _, _, end in _walk(file):  # noqa: B007
+        if kind == last or not kind.isalnum():
+            return kind == last
+    return end == file.seek(0, io.SEEK_END)
 
 
 def read_descriptions(path: Path) -> dict[int, Description]:

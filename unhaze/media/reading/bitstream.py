@@ -28,13 +28,14 @@ class RawStream:
     def __init__(self, codec: str) -> None:
         self._codec = codec
         self.has_gap = False  # in H.264's numbers for its frames
-        self.due = 0  # H.265 packets that must give a picture
+        self.pictures_expected = 0  # H.265 packets that must give a picture
         self._width = 0  # of a frame's number in bits, or 0 if the numbers prove nothing
         self._last: int | None = None
 
     def add(self, packet: bytes, *, keyframe: bool) -> None:
         if self._codec == "hevc":
-            self.due += bool(self.due or keyframe) and not _H265_SKIPPABLE.search(packet)
+            started = self.pictures_expected > 0 or keyframe
+            self.pictures_expected += started and not _H265_SKIPPABLE.search(packet)
             return
         for unit in _H264_UNIT.finditer(packet):
             bits = _Bits(packet[unit.end() : unit.end() + 32])

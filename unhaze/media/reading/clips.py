@@ -61,7 +61,7 @@ class Clip:
     name = demo.DEMO
     rate = demo.RATE  # of `frames`
     # Both by their indexes in the file. The first video is the main one. Ask after `survey`.
-    videos: Mapping[int, VideoTrack] = MappingProxyType({0: VideoTrack()})
+    videos: Mapping[int, VideoTrack] = MappingProxyType({0: VideoTrack(demo.RATE)})
     others: Mapping[int, Stream] = MappingProxyType({})  # sound, subtitles, data, thumbnails and attachments
     chapters: Sequence[Any] = ()
     metadata: Mapping[str, str] = MappingProxyType({})
@@ -159,9 +159,9 @@ class FileClip(Clip):
         self._may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
         self._end = 0.0  # seconds, of all packets so far
         # Where the clock may jump, FFmpeg's duration is only the last timestamp less the first.
-        self._promised = 0 if self._may_jump else (container.duration or 0) / av.time_base
+        self._stated_end = 0 if self._may_jump else (container.duration or 0) / av.time_base
         if container.format.name == "avi":  # FFmpeg shortens its duration to match what is left of it.
-            self._promised = max(self._promised, float(self._main.listed * self._main.decoder.time_base))
+            self._stated_end = max(self._stated_end, float(self._main.listed * self._main.decoder.time_base))
         self._at_end, self._malformed = False, path is not None and is_malformed(path, self._main.stream)
         self._last_byte = 0  # of the pictures so far
         self._descriptions: Mapping[int, mp4.Description] | None = None
@@ -175,24 +175,24 @@ class FileClip(Clip):
         if reason := self._why_missing():
             return f"has a segment that did not come ({reason})"
         if self._is_cut_off():
-            return "is cut off" + self._at_end * f" at {self._end:.1f} s of {self._promised:.1f} s"
+            return "is cut off" + self._at_end * f" at {self._end:.1f} s of {self._stated_end:.1f} s"
         if self.has_late_tracks and (self._container.size or 0) - self._last_byte > _LONGEST_TAIL:
             return f"goes on as another programme at {self._end:.1f} s (dehaze its recordings one by one)"
-        tallied = any(track.tally.is_damaged(at_end=self._at_end) for track in self.videos.values())
-        return DAMAGED if self.damaged or tallied or (self._at_end and self._malformed) else None
+        counted = any(track.losses.is_damaged(at_end=self._at_end) for track in self.videos.values())
+        return DAMAGED if self.damaged or counted or (self._at_end and self._malformed) else None
 
     @property
     def frames_lost(self) -> int:
-        at_end, promised = self._at_end and not self._finishing, self._promised * self._is_cut_off()
+        at_end, stated = self._at_end and not self._finishing, self._stated_end * self._is_cut_off()
         tracks = self.videos.values() if self.damage else ()
         if at_end and self._why_missing():  # A playlist states how long each part is.
             seconds = (self._container.duration or 0) / av.time_base
-            return sum(t.tally.short_of(seconds) * (1 + t.fields) for t in tracks)
-        return sum(t.tally.lost(at_end=at_end, promised_seconds=promised) * (1 + t.fields) for t in tracks)
+            return sum(t.losses.short_of(seconds) * (1 + t.fields) for t in tracks)
+        return sum(t.losses.lost(at_end=at_end, stated_seconds=stated) * (1 + t.fields) for t in tracks)
 
     def _is_cut_off(self) -> bool:
         margin = 0.5 / self.rate if self._malformed else 0.5
-        return self.incomplete or (self._at_end and 0 < self._end < self._promised - margin)
+        return self.incomplete or (self._at_end and 0 < self._end < self._stated_end - margin)
 
     def survey(self, *, sound: bool = True, one_video: bool = False) -> list[Frame]:
         self._take_all()
@@ -237,7 +237,7 @@ class FileClip(Clip):
         for track in self.videos.values():
             for last in self._decode(track, None):
                 yield last
-            self.damaged |= track.tally.lacks_pictures()
+            self.damaged |= track.losses.lacks_pictures()
         if last is None:
             raise self._no_frames()
 
@@ -261,25 +261,25 @@ class FileClip(Clip):
         for video in filter(can_decode, moving_pictures(self._container)[1:]):
             self.videos[video.index] = FileTrack(video, self._container.size or 0, self._path)
         for track in self.videos.values():
-            track.decoder.converter.whole = True
+            track.decoder.converter.for_file = True
 
     def _first_frames(self) -> dict[int, Frame]:
         """Of the tracks that have one, and are more than a thumbnail."""
         self._take_all()
         firsts: dict[int, Frame] = {}
-        # A track of pictures is a video from its second packet on.
-        doubts = {i: 2 * (t is not self._main and may_be_thumbnail(t.stream)) for i, t in self.videos.items()}
+        # Packets that each must yet give: a track of pictures is a video only from its second one on.
+        needed = {i: 2 * (t is not self._main and may_be_thumbnail(t.stream)) for i, t in self.videos.items()}
         for packet in self._packets():
             if (index := packet.stream_index) in self.videos:
-                doubts[index] = max(0, doubts[index] - 1)
+                needed[index] = max(0, needed[index] - 1)
                 if index not in firsts and (frames := self._decode(self.videos[index], packet)):
                     firsts[index] = frames[0]
-                if len(firsts) == len(self.videos) and not any(doubts.values()):
+                if len(firsts) == len(self.videos) and not any(needed.values()):
                     break
         for index in self.videos.keys() - firsts.keys():
             if frames := self._decode(self.videos[index], None):
                 firsts[index] = frames[0]
-        return {index: frame for index, frame in firsts.items() if not doubts[index]}
+        return {index: frame for index, frame in firsts.items() if not needed[index]}
 
     def _shown_packets(self) -> Iterator[av.Packet]:
         return (p for p in self._packets() if p.stream is self._main.stream and not p.is_discard)
@@ -297,7 +297,7 @@ class FileClip(Clip):
             # A transport stream has one where recordings are joined, too.
             self.damaged |= packet.is_corrupt and self._container.format.name != "mpegts"
             for track in self.videos.values():
-                track.tally.add_packet(packet)
+                track.losses.add_packet(packet)
             if packet.pos and packet.stream_index in self.videos:
                 self._last_byte = packet.pos + packet.size * 11 // 10  # with the container's own headers
             if packet.pts is not None:

@@ -30,12 +30,14 @@ class CameraClock:
 
 
 class Pacer:
-    """Holds a recording to real time."""
+    """Holds a recording to real time. A timestamp that is more than `slip` seconds off starts it afresh."""
 
-    def __init__(self, longest_wait: float = math.inf) -> None:
-        self._longest_wait = longest_wait
-        self._origin: float | None = None
+    def __init__(self, slip: float = math.inf) -> None:
+        self._slip, self._origin = slip, math.nan
 
     def wait_for(self, timestamp: float) -> None:
-        self._origin = self._origin or time.monotonic() - timestamp
-        time.sleep(min(max(self._origin + timestamp - time.monotonic(), 0), self._longest_wait))
+        early = self._origin + timestamp - time.monotonic()
+        if abs(early) <= self._slip:
+            time.sleep(max(early, 0))
+        else:
+            self._origin = time.monotonic() - timestamp

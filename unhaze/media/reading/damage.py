@@ -1,26 +1,25 @@
 """Counting the frames of a video track that a file should have given, and did not."""
 
-import io
 import math
 from collections import deque
 from pathlib import Path
-from typing import BinaryIO
 
 import av
 
+from unhaze.media.containers import matroska, mp4
 from unhaze.media.reading.bitstream import RawStream, has_wiped_sector
 
 # Formats that are searched for their next whole packet, with no error, when one is not where it should be.
 _RESYNCING = ("matroska,webm", "flv")
 # Bytes between two packets that are more than a container's own headers.
 _HOLE = 200
-# A transport stream is made of cells, and its tables take a few of them now and then.
+# A transport stream is made of 188-byte packets, called cells here to tell them from FFmpeg's packets.
+# Its tables take a few of them now and then.
 _CELL, _LONGER_CELLS, _TABLES = 188, (192, 204), 5 * 188
 CELLS = (_CELL, *_LONGER_CELLS)
-_SEGMENT, _CLUSTER = b"\x18S\x80g", b"\x1fC\xb6u"  # Matroska's
 
 
-class Tally:
+class LossCounter:
     """Sees every packet of the file in order, and the time of each picture that the track gave.
 
     A pause alone is no loss, since a frame rate may vary. It is one where the file's bytes were passed over.
@@ -66,12 +65,12 @@ class Tally:
 
     def lacks_pictures(self) -> bool:
         """Once every packet has been decoded."""
-        return self._raw.due > self._pictures
+        return self._raw.pictures_expected > self._pictures
 
     def short_of(self, seconds: float) -> int:
         return max(0, round(seconds * self._rate) - self._pictures)
 
-    def lost(self, *, at_end: bool, promised_seconds: float = 0) -> int:
+    def lost(self, *, at_end: bool, stated_seconds: float = 0) -> int:
         """For a track that is known to be damaged. Without an index it is reckoned from the frame rate."""
         skipped = max(0, round((self._shown - self._first) * self._rate) + 1 - self._pictures)
         if not at_end:
@@ -79,7 +78,7 @@ class Tally:
         unseen = max(self._packets, self._listed()) - self._hidden - self._pictures
         if "mp4" in self._format and self._video.frames >= self._packets:
             return max(0, unseen)
-        tail = round((promised_seconds - self._shown) * self._rate) - 1
+        tail = round((stated_seconds - self._shown) * self._rate) - 1
         return max(0, unseen, skipped + max(0, tail))
 
     def _look_inside(self, packet: av.Packet) -> None:
@@ -131,76 +130,9 @@ class Tally:
         return sum(entry.size > 0 for entry in entries) if len(entries) > self._packets else 0
 
 
-class MatroskaSizes:
-    """Follows a stream that cannot be read again from one element to the next. It ignores other formats."""
-
-    def __init__(self) -> None:
-        self._head = b""  # of the next element, as far as it has come
-        self._left = 0  # bytes of the present one
-        self._lost = False
-
-    @property
-    def within_an_element(self) -> bool:
-        return not self._lost and bool(self._left or self._head)
-
-    def add(self, data: bytes) -> None:
-        if self._lost:
-            return
-        file, place, size = io.BytesIO(self._head + data), self._left, len(self._head) + len(data)
-        while place < size:
-            name, start, length = _element(file, place)
-            if not name or start > size:
-                self._lost = size - place >= 12
-                break
-            place = start if name in (_SEGMENT, _CLUSTER) else start + (length or 0)
-        self._left, self._head = max(0, place - size), file.getvalue()[place:]
-
-
 def is_malformed(path: Path, video: av.VideoStream) -> bool:
     """Whether the file's outermost sizes do not add up, which FFmpeg quietly takes for its end."""
     with path.open("rb") as file:
-        head, size = file.read(256), path.stat().st_size
-        if head.startswith(b"\x1aE\xdf\xa3") and (start := head.find(_SEGMENT) + 4) > 3:
-            _, start, length = _element(file, start - 4)  # Matroska's segment
-            end = size if length is None else start + length
-            return end > size or not _elements_fill(file, start, end)
-        return head[4:8] == b"ftyp" and not video.frames and not _boxes_fill(file, size)
-
-
-def _element(file: BinaryIO, place: int) -> tuple[bytes, int, int | None]:
-    """A Matroska element's ID (empty if there is none), start and length (None if it was recorded live)."""
-    file.seek(place)
-    head = file.read(12).ljust(12, b"\0")
-    name = 9 - head[0].bit_length()
-    if name > 4 or not head[name]:
-        return b"", place, None
-    width = 9 - head[name].bit_length()
-    length = int.from_bytes(head[name : name + width], "big") & (unknown := 128**width - 1)
-    return head[:name], place + name + width, None if length == unknown else length
-
-
-def _elements_fill(file: BinaryIO, place: int, end: int, *, in_cluster: bool = False) -> bool:
-    """The last cluster is looked into, since no later packet shows a hole in it."""
-    last = None
-    while place < end:
-        name, start, length = _element(file, place)
-        if not name:
-            return False
-        place = start + (length or 0)
-        last = (start, place) if name == _CLUSTER and not in_cluster else last
-    return place == end and (last is None or _elements_fill(file, *last, in_cluster=True))
-
-
-def _boxes_fill(file: BinaryIO, size: int) -> bool:
-    """Of an MP4 in fragments, which has no index to hold its frames against."""
-    place = 0
-    while place < size:
-        file.seek(place)
-        head = file.read(16)
-        length = int.from_bytes(head[:4], "big") or size - place
-        if length == 1:
-            length = int.from_bytes(head[8:], "big")
-        if length < 8 or not head[4:8].isalnum():
-            return False
-        place += length
-    return place == size
+        if file.read(8)[4:] == b"ftyp":  # An MP4 in fragments has no index to check its frames against.
+            return not (video.frames or mp4.is_whole(file))
+        return matroska.is_malformed(file)

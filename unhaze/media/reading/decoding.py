@@ -29,7 +29,7 @@ _DECODER_THREADS = min(max(1, cv2.getNumberOfCPUs() // 2), 8)
 _ACCURATE = Interpolation.BICUBIC | 0x40000  # SWS_ACCURATE_RND, which has no name before PyAV 18
 _CLOCK = Fraction(1, 1_000_000_000)
 # What a picture may carry that no encoder here can be given.
-_BY_THE_PICTURE = {
+_UNWRITABLE_SIDE_DATA = {
     "A53_CC": "the closed captions inside the picture",
     "DOVI_METADATA": "the Dolby Vision data",
     "DYNAMIC_HDR_PLUS": "the HDR10+ data",
@@ -52,7 +52,7 @@ class Decoder:
         self.rate: Fraction = rate if rate and (not live or 1 <= rate <= 240) else DEFAULT_RATE
         self.time_base: Fraction = stream.time_base or 1 / self.rate
         self.damaged = False  # whether any packet was refused, or any picture had to be patched
-        self.barren = 0  # packets that gave no picture, since the first that did
+        self.empty_packets = 0  # packets that gave no picture, since the first that did
         self._started = False
         self._format = stream.container.format.name
         self.on_picture: Callable[[float], None] = lambda _: None  # given each one's time
@@ -80,7 +80,7 @@ class Decoder:
         except av.FFmpegError:
             self.damaged = True
         # H.265 skips a picture whose references were lost, and reports no error.
-        self.barren += self._started and packet is not None and packet.size > 0 and not pictures
+        self.empty_packets += self._started and packet is not None and packet.size > 0 and not pictures
         self._started |= bool(pictures)
         return frames
 
@@ -104,7 +104,7 @@ class FrameConverter:
         self._display = np.eye(2)
         self._mastering = Mastering()
         # Set it to keep depth, alpha and each field as a frame. Else a picture gives one frame of 8 bits.
-        self.whole = False
+        self.for_file = False
         self.interlaced = False  # whether any picture has been
         self.left_out: dict[str, None] = {}  # what frames lack even then, in the order in which it came
 
@@ -124,7 +124,7 @@ class FrameConverter:
             self._mastering = _mastering(decoded)
             self.left_out |= dict.fromkeys(_not_kept(decoded))
         if decoded.interlaced_frame and self._deinterlacer is None:
-            self._deinterlacer, self.interlaced = _deinterlacer(decoded, fields=self.whole), True
+            self._deinterlacer, self.interlaced = _deinterlacer(decoded, fields=self.for_file), True
         if self._deinterlacer is None:
             return [*ready, self._convert(decoded)]
         return ready + self._filter(self._deinterlacer, decoded)
@@ -144,7 +144,7 @@ class FrameConverter:
 
     def _convert(self, decoded: av.VideoFrame) -> Frame:
         frame = self._as_stored(decoded)
-        if self.whole and any(component.is_alpha for component in decoded.format.components):
+        if self.for_file and any(component.is_alpha for component in decoded.format.components):
             layout = "yuva444p10le" if frame.deep else "yuva444p"
             frame = replace(frame, alpha=planes_of(decoded.reformat(format=layout))[3])
         (a, b), (c, d) = self._display
@@ -157,7 +157,7 @@ class FrameConverter:
 
     def _as_stored(self, decoded: av.VideoFrame) -> Frame:
         time, layout = decoded.time, decoded.format
-        deep = self.whole and layout.components[0].bits > 8
+        deep = self.for_file and layout.components[0].bits > 8
         if layout.is_rgb or layout.has_palette:
             bgr = self._reformatter.reformat(decoded, format="bgr48le" if deep else "bgr24").to_ndarray()
             hdr = Colour(BT2020, False, decoded.color_primaries, decoded.color_trc, self._mastering)
@@ -213,7 +213,7 @@ def _not_kept(decoded: av.VideoFrame) -> list[str]:
     )
     if finer and not (decoded.width % 2 or decoded.height % 2):
         lost.append(f"the finest colour detail of {layout.name} (it is corrected as 4:2:0)")
-    return lost + [what for kind, what in _BY_THE_PICTURE.items() if decoded.side_data.get(kind)]
+    return lost + [what for kind, what in _UNWRITABLE_SIDE_DATA.items() if decoded.side_data.get(kind)]
 
 
 def _mastering(decoded: av.VideoFrame) -> Mastering:

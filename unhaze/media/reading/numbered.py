@@ -27,27 +27,14 @@ class NumberedFrame(Frame):
     still: Still
 
 
-class _Track(VideoTrack):
-    def __init__(self, rate: Fraction) -> None:
-        self._rate = rate
-
-    @property
-    def rate(self) -> Fraction:
-        return self._rate
-
-    @property
-    def time_base(self) -> Fraction:
-        return 1 / self._rate
-
-
 class NumberedClip(Clip):
     """Each picture is one frame, whatever the step to the next number. One that is damaged is counted."""
 
     def __init__(self, pattern: Pattern, rate: Fraction) -> None:
-        self.name, self.rate, self.videos = str(pattern), rate, {0: _Track(rate)}
+        self.name, self.rate, self.videos = str(pattern), rate, {0: VideoTrack(rate)}
         self._paths = pattern.existing()
         self._unreadable: list[str] = []
-        self._whole = False
+        self._for_file = False
         if not self._paths:
             other = min(filter(is_still, pattern.folder.glob("*")), default=None)
             advice = f"write it to match names such as {other.name}" if other else "check the path"
@@ -71,7 +58,7 @@ class NumberedClip(Clip):
         return len(self._unreadable)
 
     def survey(self, *, sound: bool = True, one_video: bool = False) -> list[Frame]:
-        self._whole = True
+        self._for_file = True
         first, last = min(self._paths), max(self._paths)
         if missing := last - first + 1 - len(self._paths):
             log.info("%s: lacks %d of the numbers from %d to %d", self.name, missing, first, last)
@@ -86,8 +73,8 @@ class NumberedClip(Clip):
             except InputError as error:
                 self._unreadable.append(str(error))
                 continue
-            bgr, alpha = still.frame.planes[0], still.alpha if self._whole else None
-            if still.deep and not self._whole:
+            bgr, alpha = still.frame.planes[0], still.alpha if self._for_file else None
+            if still.deep and not self._for_file:
                 bgr = cv2.convertScaleAbs(bgr, alpha=1 / 257)
             if still.deep and alpha is not None:
                 alpha = alpha >> 6

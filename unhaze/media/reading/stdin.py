@@ -12,8 +12,9 @@ import av
 from av.container import InputContainer
 
 from unhaze.base.errors import InputError
+from unhaze.media.containers.matroska import ElementTracker
 from unhaze.media.reading.clips import JOINED, Clip, FileClip
-from unhaze.media.reading.damage import CELLS, MatroskaSizes
+from unhaze.media.reading.damage import CELLS
 from unhaze.media.reading.decoding import open_input
 from unhaze.picture.frames.frame import Frame
 
@@ -27,13 +28,13 @@ _MOST_BYTES_KEPT = 64 << 20
 _PATIENCE_SECONDS = 0.5
 
 
-class _Tape:
-    """What has come so far. Its start is kept for a second reader, until `keeping` is turned off."""
+class _Replay:
+    """What has come so far. Its start is kept for a second reader, until `buffering` is turned off."""
 
     def __init__(self, stop: threading.Event) -> None:
-        self.stop, self.keeping = stop, True
+        self.stop, self.buffering = stop, True
         self.finishing = self.abandoned = False
-        self.length, self.matroska = 0, MatroskaSizes()
+        self.length, self.matroska = 0, ElementTracker()
         self._start = bytearray()
 
     def read(self, place: int, size: int) -> bytes:
@@ -44,7 +45,7 @@ class _Tape:
         data = b"" if self.abandoned else os.read(0, size)
         self.length += len(data)
         self.matroska.add(data)
-        if self.keeping:
+        if self.buffering:
             self._start += data
         else:
             self._start.clear()
@@ -52,42 +53,42 @@ class _Tape:
 
 
 class _Reader:
-    def __init__(self, tape: _Tape, limit: int | None) -> None:
-        self._tape, self._limit, self._place = tape, limit, 0
+    def __init__(self, replay: _Replay, limit: int | None) -> None:
+        self._replay, self._limit, self._place = replay, limit, 0
 
     def read(self, size: int) -> bytes:
-        data = b"" if self._limit and self._place >= self._limit else self._tape.read(self._place, size)
+        data = b"" if self._limit and self._place >= self._limit else self._replay.read(self._place, size)
         self._place += len(data)
         return data
 
 
 class _PipeClip(FileClip):
-    def __init__(self, container: InputContainer, tape: _Tape) -> None:
-        super().__init__(NAME, container, lambda: _open_pipe(tape, _MOST_BYTES_KEPT))
-        self._tape = tape
-        self._promised = 0  # A writer that cannot go back can only guess at the length.
+    def __init__(self, container: InputContainer, replay: _Replay) -> None:
+        super().__init__(NAME, container, lambda: _open_pipe(replay, _MOST_BYTES_KEPT))
+        self._replay = replay
+        self._stated_end = 0  # A writer that cannot go back can only guess at the length.
         self._last_packet = 0, 0  # its place and size
 
     @property
     def interrupted(self) -> bool:
         # Ctrl-C ends the writer too, and its end may come first.
-        return self._tape.stop.is_set()
+        return self._replay.stop.is_set()
 
     @property
     def damage(self) -> str | None:
         return f"is cut off at {self._end:.1f} s" if self._ends_within_a_packet() else super().damage
 
     def read(self) -> Iterator[Frame | av.Packet]:
-        self._tape.keeping = False
+        self._replay.buffering = False
         return super().read()
 
     def finish(self) -> None:
         super().finish()
-        self._tape.finishing = True
+        self._replay.finishing = True
 
     def _demux(self) -> Iterator[av.Packet]:
         for packet in super()._demux():
-            if self._tape.abandoned and packet.is_corrupt:
+            if self._replay.abandoned and packet.is_corrupt:
                 return
             if packet.pos:
                 self._last_packet = max(self._last_packet, (packet.pos, packet.size))
@@ -96,11 +97,11 @@ class _PipeClip(FileClip):
     def _ends_within_a_packet(self) -> bool:
         """FFmpeg takes that for a proper end."""
         place, size = self._last_packet
-        rest = self._tape.length - place
+        rest = self._replay.length - place
         cut = {
             "yuv4mpegpipe": rest > size,
             "mpegts": all(rest % cell for cell in CELLS),
-            "matroska,webm": self._tape.matroska.within_an_element,
+            "matroska,webm": self._replay.matroska.within_an_element,
         }
         return self._at_end and not self._finishing and cut.get(self._container.format.name, False)
 
@@ -113,7 +114,7 @@ class _PipeClip(FileClip):
 @contextmanager
 def open_stdin(stop: threading.Event) -> Iterator[Clip]:
     """Once `stop` is set, the clip ends rather than wait for more."""
-    with _open_file() if _is_whole_file() else _open_pipe(_Tape(stop), None) as clip:
+    with _open_file() if _is_whole_file() else _open_pipe(_Replay(stop), None) as clip:
         yield clip
 
 
@@ -131,11 +132,11 @@ def _open_file() -> Iterator[Clip]:
 
 
 @contextmanager
-def _open_pipe(tape: _Tape, limit: int | None) -> Iterator[Clip]:
-    if not tape.read(0, 1 << 16):
+def _open_pipe(replay: _Replay, limit: int | None) -> Iterator[Clip]:
+    if not replay.read(0, 1 << 16):
         raise InputError(f"{NAME}: nothing came; check the program that writes to it")
-    with _open(_Reader(tape, limit), _OPTIONS) as container:
-        yield _PipeClip(container, tape)
+    with _open(_Reader(replay, limit), _OPTIONS) as container:
+        yield _PipeClip(container, replay)
 
 
 def _open(source: str | _Reader, options: dict[str, str]) -> InputContainer:

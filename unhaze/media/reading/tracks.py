@@ -1,5 +1,6 @@
 """A clip's video tracks, and the choice of which of a file's streams are such."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -8,17 +9,20 @@ import av
 from av.container import InputContainer
 from av.stream import Discard, Disposition, Stream
 
-from unhaze.media import demo
 from unhaze.media.containers import PICTURES
-from unhaze.media.reading.damage import Tally
+from unhaze.media.reading.damage import LossCounter
 from unhaze.media.reading.decoding import Decoder
 from unhaze.picture.frames.frame import Frame
 
 
 class VideoTrack:
-    """This one is the demo's. Ask for its rate and its clock once it has given a frame."""
+    """A progressive track at a constant rate. Ask a file's for its rate and clock only after a frame."""
 
     stream: av.VideoStream | None = None
+    left_out: Collection[str] = ()  # what its pictures had and its frames do not
+
+    def __init__(self, rate: Fraction) -> None:
+        self._rate = rate
 
     @property
     def fields(self) -> bool:
@@ -27,16 +31,11 @@ class VideoTrack:
 
     @property
     def rate(self) -> Fraction:
-        return demo.RATE
+        return self._rate
 
     @property
     def time_base(self) -> Fraction:
-        return 1 / demo.RATE
-
-    @property
-    def left_out(self) -> list[str]:
-        """What its pictures had and its frames do not."""
-        return []
+        return 1 / self._rate
 
 
 class FileTrack(VideoTrack):
@@ -44,8 +43,9 @@ class FileTrack(VideoTrack):
 
     def __init__(self, stream: av.VideoStream, file_size: int, path: Path | None) -> None:
         self.stream, self.decoder = stream, Decoder(stream)
-        self.tally = Tally(stream, float(self.decoder.rate), path)
-        self.decoder.on_picture = self.tally.add_picture
+        self.losses = LossCounter(stream, float(self.decoder.rate), path)
+        self.decoder.on_picture = self.losses.add_picture
+        self.left_out = self.decoder.converter.left_out
         self._index, self._file_size = stream.index, file_size
         self.listed = stream.frames  # pictures, as the file claims
         # These formats give each part of a picture a length, so half a picture is only an error.
@@ -53,7 +53,7 @@ class FileTrack(VideoTrack):
 
     @property
     def fields(self) -> bool:
-        return self.decoder.converter.whole and self.decoder.converter.interlaced
+        return self.decoder.converter.for_file and self.decoder.converter.interlaced
 
     @property
     def rate(self) -> Fraction:
@@ -64,10 +64,6 @@ class FileTrack(VideoTrack):
         """A clock that counts frames gets a tick for each field, since interlacing may start at any frame."""
         tick = self.decoder.time_base
         return tick / 2 if tick * self.decoder.rate > Fraction(1, 8) else tick
-
-    @property
-    def left_out(self) -> list[str]:
-        return list(self.decoder.converter.left_out)
 
     def decode(self, packet: av.Packet | None) -> list[Frame]:
         """None gives the frames that are held back."""

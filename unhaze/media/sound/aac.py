@@ -1,6 +1,7 @@
 """A camera's sound as every live output takes it: AAC at one rate, timed by the picture's clock.
 
-Copying would tie each output to one connection's format, and leave no way to take up drift.
+Copying would tie each output to one connection's format, and leave no way to take up drift. FFmpeg's
+`aresample` takes a camera's jittery timestamps for loss, and clicks, or for drift, and wavers in pitch.
 """
 
 from collections import deque
@@ -13,6 +14,7 @@ import av
 import numpy as np
 
 from unhaze.media.containers import MPEG_CLOCK
+from unhaze.media.sound.resampling import Resampler
 from unhaze.picture.frames.frame import Floats
 
 # The encoder holds back three packets, which at a camera's own 8 kHz would be 0.4 s.
@@ -21,11 +23,11 @@ _SAMPLES = 1024  # in a packet
 TICKS = _SAMPLES * MPEG_CLOCK.denominator // RATE  # the same in MPEG_CLOCK
 LAYOUTS = {1: "mono", 2: "stereo"}
 _BITRATE = 64_000  # for each channel
-# How far sound is from its place, in samples: a break in it; a lost packet; drift.
+# Sound that is this many samples from its timestamp has had a break, has lost a packet, or is drifting.
 _BREAK, _LOSS, _DRIFT = RATE // 10, RATE // 66, RATE // 200
 # Some cameras' timestamps jitter, so a small error is believed when this many packets have its sign, or when
 # three agree on it to within `_STEADY`.
-_WITNESSES, _STEADY = 12, RATE // 500
+_AGREEING_PACKETS, _STEADY = 12, RATE // 500
 
 
 class Sound(NamedTuple):
@@ -40,11 +42,10 @@ class SoundEncoder:
 
     def __init__(self, channels: int, deliver: Callable[[Sound], None]) -> None:
         self._layout, self._deliver = LAYOUTS[channels], deliver
-        self._resampler: av.AudioResampler | None = None
-        self._shape: tuple[object, ...] = ()  # of the samples that the resampler takes
+        self._resampler = Resampler("fltp", self._layout, RATE)
         self._context: av.AudioCodecContext | None = None
         self._end = 0  # of what the encoder has been given, in samples
-        self._errors: deque[int] = deque(maxlen=_WITNESSES)
+        self._errors: deque[int] = deque(maxlen=_AGREEING_PACKETS)
 
     def write(self, decoded: av.AudioFrame, time: float | None) -> None:
         """Samples without a time follow the last."""
@@ -62,11 +63,8 @@ class SoundEncoder:
 
     def _resampled(self, decoded: av.AudioFrame) -> Floats:
         """(channels, samples)"""
-        shape = (decoded.format.name, decoded.layout.name, decoded.rate)
-        if not self._resampler or shape != self._shape:
-            self._resampler, self._shape = av.AudioResampler("fltp", self._layout, RATE), shape
         decoded.pts = None
-        parts = [frame.to_ndarray() for frame in self._resampler.resample(decoded)]
+        parts = [frame.to_ndarray() for frame in self._resampler.convert(decoded)]
         # Damage decodes to any value, and the encoder refuses those that are not finite.
         return np.fmax(np.fmin(np.hstack(parts), 1), -1) if parts else np.empty((1, 0), np.float32)
 
@@ -83,7 +81,7 @@ class SoundEncoder:
         if error < -_BREAK or (exact and abs(error) > _LOSS):
             self._errors.clear()
             return _shifted(samples, error)
-        if len(self._errors) == _WITNESSES and abs(agreed) > _LOSS:
+        if len(self._errors) == _AGREEING_PACKETS and abs(agreed) > _LOSS:
             self._errors.clear()
             return _shifted(samples, agreed)
         if abs(agreed) > _DRIFT:  # One sample more or less cannot be heard.

@@ -11,6 +11,7 @@ from av.container import OutputContainer
 
 from unhaze.media.containers import Container
 from unhaze.media.containers.copying import CopiedTrack
+from unhaze.media.sound.resampling import Resampler
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +30,6 @@ class SoundTrack(CopiedTrack):
     def __init__(
         self, container: OutputContainer, source: av.AudioStream, waiting: deque[av.Packet], kind: Container
     ) -> None:
-        self._resampler: av.AudioResampler | None = None
-        self._shape: tuple[object, ...] = ()  # of the samples that the resampler takes
         codec, muxer = source.codec_context.codec.canonical_name, container.format.name
         too_slow = (codec, muxer) == ("mp3", "mp4") and source.rate < _LOWEST_MP3_RATE_IN_MP4
         # AVI's sound has no timestamps, so a late start or a pause must be filled with silence.
@@ -45,6 +44,7 @@ class SoundTrack(CopiedTrack):
             # The usual layout for that many channels: PCM often names none, which encoders refuse.
             layout = f"{source.channels}c"
             stream = cast(av.AudioStream, container.add_stream(kind.sound_encoder, rate, layout=layout))
+            self._resampler = Resampler(stream.format.name, layout, rate)
             log.info("converting the sound from %s, which players do not expect in %s", codec, muxer)
         super().__init__(container, stream, waiting)
 
@@ -63,17 +63,11 @@ class SoundTrack(CopiedTrack):
     def _convert(self, packet: av.Packet) -> None:
         with suppress(av.InvalidDataError):
             for samples in cast(list[av.AudioFrame], packet.decode()):
-                # A broadcast, or recordings joined end to end, change their channels and rate midway.
-                shape = (samples.format.name, samples.layout.name, samples.rate)
-                if shape != self._shape:
-                    self._encode(None)
-                    self._shape, stream = shape, self.stream
-                    self._resampler = av.AudioResampler(stream.format, stream.layout, stream.rate)
                 self._encode(samples)
 
     def _encode(self, samples: av.AudioFrame | None) -> None:
         """None empties the resampler."""
-        for resampled in self._resampler.resample(samples) if self._resampler else ():
+        for resampled in self._resampler.convert(samples):
             if self._gapless:
                 self._fill_until(resampled)
             self._container.mux(self.stream.encode(resampled))

@@ -76,8 +76,8 @@ def encode_pages(pages: Iterable[Still], path: Path) -> tuple[bytes, dict[str, s
     def noted(page: Still) -> Still:
         for part in page.parts:
             if not _holds(kind, page, part):
-                keepers = (other for other in (page.kind, "PNG", "TIFF") if _holds(other, page, part))
-                left_out[part] = next(keepers, None)
+                able = (other for other in (page.kind, "PNG", "TIFF") if _holds(other, page, part))
+                left_out[part] = next(able, None)
         left_out.update(dict.fromkeys(page.tags.unread))
         return page
 
@@ -86,11 +86,11 @@ def encode_pages(pages: Iterable[Still], path: Path) -> tuple[bytes, dict[str, s
 
 
 def warn_of(left_out: dict[str, str | None], path: Path) -> None:
-    by_keeper = defaultdict(list)
-    for part, keeper in left_out.items():
-        by_keeper[keeper].append(part)
-    for keeper, parts in by_keeper.items():
-        suffix = next((suffix for suffix, name in STILL_FORMATS.items() if name == keeper), None)
+    by_format = defaultdict(list)
+    for part, kind in left_out.items():
+        by_format[kind].append(part)
+    for kind, parts in by_format.items():
+        suffix = next((suffix for suffix, name in STILL_FORMATS.items() if name == kind), None)
         advice = f"a {suffix} file would keep that" if suffix else "only the original has that, so keep it"
         log.warning("%s: left out the %s; %s", path, ", ".join(parts), advice)
 

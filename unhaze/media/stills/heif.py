@@ -1,7 +1,6 @@
 """HEIC, as phones write it. libheif joins the tiles and turns the picture upright."""
 
 import io
-import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import pillow_heif
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import Size
+from unhaze.media.containers import mp4
 from unhaze.media.stills import pillow
 from unhaze.media.stills.still import (
     ANIMATION,
@@ -38,7 +38,8 @@ def read(path: Path) -> Iterator[Still]:
         raise InputError(f"{path}: is an AVIF picture; convert it to PNG")
     stored = path.read_bytes()
     file = pillow_heif.open_heif(io.BytesIO(stored), convert_hdr_to_8bit=False)
-    if not len(file) or _promised_bytes(stored) > len(stored):  # libheif would leave the missing tiles blank.
+    # libheif would leave missing tiles blank. Phones append data of their own after the coded pictures.
+    if not (len(file) and mp4.is_whole(io.BytesIO(stored), last=b"mdat")):
         raise ValueError("a part of it is missing")
     for image in sorted(file, key=lambda image: not image.info["primary"]):
         check_size(Size(*image.size), path)
@@ -83,15 +84,6 @@ def encode(pages: Iterable[Still]) -> bytes:
             image.info.update(matrix_coefficients=_BT601, full_range_flag=1)
     file.save(encoded := io.BytesIO(), quality=90)
     return encoded.getvalue()
-
-
-def _promised_bytes(stored: bytes) -> int:
-    """Where the box of coded pictures ends. Phones append data of their own after it."""
-    at, name = 0, b""
-    while name != b"mdat" and at + 16 <= len(stored):
-        size, name, long_size = struct.unpack_from(">I4sQ", stored, at)
-        at += (long_size if size == 1 else size) or len(stored) - at
-    return at
 
 
 def _is_grey(still: Still) -> bool:

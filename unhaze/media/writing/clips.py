@@ -109,10 +109,10 @@ class ClipWriter:
             self._left_out |= dict.fromkeys(self._clip.videos[index].left_out, "") | video.left_out
         if self._clip.has_late_tracks:
             self._left_out["a track that starts midway"] = ""
-        for keeper in dict.fromkeys(self._left_out.values()):
-            things = _listed([what for what, its in self._left_out.items() if its == keeper], "and")
+        for remedy in dict.fromkeys(self._left_out.values()):
+            things = _listed([what for what, its in self._left_out.items() if its == remedy], "and")
             advice = (
-                f"{keeper} would keep that" if keeper else "no output can hold that, so keep the original"
+                f"{remedy} would keep that" if remedy else "no output can hold that, so keep the original"
             )
             log.warning("%s: left out %s; %s", name, things, advice)
 

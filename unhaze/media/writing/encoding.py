@@ -17,7 +17,8 @@ from unhaze.base.info import Size
 from unhaze.media.containers import CONTAINERS, MPEG_CLOCK
 from unhaze.media.hardware import shared_gpu
 from unhaze.media.reading.decoding import DEFAULT_RATE, ENCODER_THREADS, planes_of
-from unhaze.picture.frames.frame import Frame, Mastering, letterbox, resize, to_yuv
+from unhaze.picture.frames.fitting import fitted
+from unhaze.picture.frames.frame import Frame, Mastering, to_bgr, to_yuv
 
 _ALIASES = {"h264": "libx264", "h265": "libx265", "hevc": "libx265", "vp9": "libvpx-vp9", "av1": "libsvtav1"}
 # Taken, if it works here, when `--codec` names a format rather than an encoder.
@@ -98,7 +99,7 @@ class VideoEncoder:
             time_base = 1 / rate  # these count frames, or have too few bits for a fine clock
         if first.pixel_aspect != 1 and codec.canonical_name in _NO_PIXEL_ASPECT:
             square = Size(round(first.size.width * first.pixel_aspect / 2) * 2, first.size.height)
-            first = replace(first, planes=(letterbox(first, square),), pixel_aspect=Fraction(1))
+            first = fitted(first, square)
         if codec.name == "libsvtav1":
             os.environ.setdefault("SVT_LOG", "1")  # errors only; it has no option for that
         self._container = container
@@ -181,7 +182,8 @@ class VideoEncoder:
             self.left_out["the alpha channel"] = "a .webm, or a .mkv with `--codec ffv1`,"
         alpha = frame.alpha
         if (frame.size, frame.colour, frame.deep) != (first.size, first.colour, first.deep):
-            bgr = letterbox(frame, first.size, first.pixel_aspect)
+            frame = fitted(frame.with_planes(to_bgr(frame)), first.size, first.pixel_aspect)
+            bgr, alpha = frame.planes[0], frame.alpha
             if frame.deep != first.deep:
                 bgr, alpha = (bgr >> 8).astype(np.uint8) if frame.deep else bgr * np.uint16(257), None
             frame = replace(first, planes=(bgr,), time=frame.time)
@@ -191,7 +193,7 @@ class VideoEncoder:
         planes = to_yuv(frame, subsampled="420" in self._layout)
         if self._alpha:
             opaque = np.full((1, 1), 1023 if first.deep else 255)
-            planes += (opaque if alpha is None else resize(alpha, self._size),)
+            planes += (opaque if alpha is None else alpha[:height, :width],)
         for target, plane in zip(planes_of(picture), planes, strict=True):
             target[:] = plane
         self._tag(picture)

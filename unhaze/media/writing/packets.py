@@ -15,7 +15,8 @@ from unhaze.base.errors import InputError
 from unhaze.base.info import Size
 from unhaze.media.containers import MPEG_CLOCK
 from unhaze.media.writing.encoding import EncoderSettings, VideoEncoder, find_encoder
-from unhaze.picture.frames.frame import Frame, letterbox
+from unhaze.picture.frames.fitting import fitted
+from unhaze.picture.frames.frame import Frame
 
 CODECS = ("h264", "hevc")
 # GStreamer pads rows to 4 bytes and Matroska does not say so; with such widths there is no padding.
@@ -63,7 +64,7 @@ def aligned(frame: Frame, multiple: int) -> Frame:
     """The frame with an even height and a width that is a multiple of `multiple`."""
     width, height = frame.size
     size = Size(max(multiple, width // multiple * multiple), max(2, height // 2 * 2))
-    return frame if size == frame.size else frame.with_planes(letterbox(frame, size, frame.pixel_aspect))
+    return fitted(frame, size, frame.pixel_aspect)
 
 
 class PacketEncoder:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from unhaze.base.info import Size
@@ -10,7 +9,8 @@ from unhaze.media.containers.patterns import Pattern
 from unhaze.media.reading.numbered import NumberedFrame
 from unhaze.media.stills import encode_pages, warn_of
 from unhaze.media.stills.still import Still, Tags, colour_codes
-from unhaze.picture.frames.frame import Frame, letterbox, to_bgr
+from unhaze.picture.frames.fitting import fitted
+from unhaze.picture.frames.frame import Frame, to_bgr
 
 
 class PictureEncoder:
@@ -22,7 +22,7 @@ class PictureEncoder:
 
     def encode(self, frame: Frame) -> bytes:
         data, left_out = encode_pages([_as_still(frame)], self._name)
-        warn_of({part: keeper for part, keeper in left_out.items() if part not in self._said}, self._name)
+        warn_of({part: kind for part, kind in left_out.items() if part not in self._said}, self._name)
         self._said.update(left_out)
         return data
 
@@ -31,8 +31,8 @@ def _as_still(frame: Frame) -> Still:
     if isinstance(frame, NumberedFrame) and frame.size == frame.still.frame.size:
         return frame.still.showing(frame)
     square = Size(round(frame.size.width * frame.pixel_aspect), frame.size.height)
-    bgr = to_bgr(frame) if square == frame.size else letterbox(frame, square)
-    alpha = None if frame.alpha is None else cv2.resize(frame.alpha, square)
+    frame = fitted(frame.with_planes(to_bgr(frame)), square)
+    bgr, alpha = frame.planes[0], frame.alpha
     if frame.deep and alpha is not None:
         alpha = (alpha * (65535 / 1023)).round().astype(np.uint16)
     colour = frame.colour

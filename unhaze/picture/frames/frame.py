@@ -239,16 +239,3 @@ def side_by_side(left: Frame, right: Frame) -> Frame:
     if left.is_yuv and right.is_yuv:
         return left.reshaped(*map(np.hstack, zip(left.planes, right.planes, strict=True)))
     return left.reshaped(np.hstack([to_bgr(left), to_bgr(right)]))
-
-
-def letterbox(frame: Frame, size: Size, pixel_aspect: Fraction = Fraction(1)) -> Plane:
-    """The frame as BGR of another size, with black bars where its shape differs."""
-    width, height = frame.size.width * frame.pixel_aspect / pixel_aspect, frame.size.height
-    scale = min(size.width / width, Fraction(size.height, height))
-    inner = Size(max(1, round(width * scale)), max(1, round(height * scale)))
-    left, top = (size.width - inner.width) // 2, (size.height - inner.height) // 2
-    canvas = np.zeros((size.height, size.width, 3), frame.planes[0].dtype)
-    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-    picture = cv2.resize(to_bgr(frame), inner, interpolation=method)
-    canvas[top : top + inner.height, left : left + inner.width] = picture
-    return canvas

@@ -18,7 +18,7 @@ _MOST_BYTES_QUEUED = 8 << 20
 _AMPLE_BYTES = 1 << 30
 
 
-class Room:
+class DiskSpace:
     """Ends a file while its index still fits, since an MP4 without one does not play."""
 
     def __init__(self, draft: Path, name: Path) -> None:

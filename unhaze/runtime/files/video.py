@@ -27,7 +27,7 @@ from unhaze.runtime.config.conflicts import files_at
 from unhaze.runtime.config.jobs import FileJob, Job
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.files.download import open_download
-from unhaze.runtime.files.partial import Room, frames_in, keep_partial
+from unhaze.runtime.files.partial import DiskSpace, frames_in, keep_partial
 from unhaze.runtime.status.statistics import Count, State
 from unhaze.runtime.status.stream import StreamStatus
 
@@ -93,7 +93,7 @@ def _to_file(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Eve
             _saving_on_failure(job, clip, status, partial(frames_in, draft), keep),
             open_writer(output, draft, clip, job.open_encoder or job.encoding) as writer,
         ):
-            stopped = not _dehaze(job, clip, writer, status, stop, Room(draft, output).check)
+            stopped = not _dehaze(job, clip, writer, status, stop, DiskSpace(draft, output).check)
         _conclude(job, clip, status, stopped, keep, partial(publish, draft, output))
 
 

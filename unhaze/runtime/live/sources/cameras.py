@@ -73,7 +73,7 @@ class FfmpegSource(Source):
 
     def decode(self, packet: av.Packet) -> list[Frame]:
         frames = self._decoder.decode(packet)
-        self.damaged_packets = self._decoder.barren
+        self.damaged_packets = self._decoder.empty_packets
         return frames
 
     def flush(self) -> list[Frame]:

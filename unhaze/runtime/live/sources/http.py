@@ -27,7 +27,7 @@ from unhaze.runtime.live.sources.cameras import FfmpegSource
 
 # One segment is played while the next is fetched. FFmpeg would start a third behind.
 _NEAR_THE_END = {"live_start_index": "-2"}
-_SLIP_SECONDS = 1.0  # by which a live playlist may be early or late before its pace starts afresh
+_LIVE_SLIP, _FILE_SLIP = 1, 10  # seconds early or late that count as a jump of its clock
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _MAX_SNAPSHOT_BYTES = 64 << 20
 
@@ -79,9 +79,10 @@ class HttpSource(FfmpegSource):
             raise InputError(f"{self.job.source}: is a still picture; download it, and name the file")
         packets = super()._demux()
         if self.is_file:
-            return _in_real_time(packets)
+            return _in_real_time(packets, Pacer(_FILE_SLIP))
         if self._container.format.name == "hls":
-            return _evenly(_unplayed(packets, _keyframes_played(self.job.name, self.job.source.target)))
+            played = _keyframes_played(self.job.name, self.job.source.target)
+            return _in_real_time(_unplayed(packets, played), Pacer(_LIVE_SLIP))
         return self._pictures(packets) if self._is_picture else packets
 
     def _pictures(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
@@ -117,26 +118,11 @@ class HttpSource(FfmpegSource):
         return packet
 
 
-def _in_real_time(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
-    """For a file that is looped, or only watched."""
-    pacer = Pacer(longest_wait=1)  # Its clock may jump.
+def _in_real_time(packets: Iterator[av.Packet], pacer: Pacer) -> Iterator[av.Packet]:
+    """A file or a segment comes all at once, and a camera's queues would keep only its last frames."""
     for packet in packets:
         if packet.dts is not None and packet.time_base:
             pacer.wait_for(float(packet.dts * packet.time_base))
-        yield packet
-
-
-def _evenly(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
-    """A segment comes all at once, and a camera's queues would keep only its last frames."""
-    origin = -float("inf")
-    for packet in packets:
-        if packet.dts is not None and packet.time_base:
-            seconds = float(packet.dts * packet.time_base)
-            early = origin + seconds - time.monotonic()
-            if abs(early) > _SLIP_SECONDS:
-                origin = time.monotonic() - seconds
-            elif early > 0:
-                time.sleep(early)
         yield packet
 
 

@@ -1,0 +1,66 @@
+"""The sizes of Matroska's elements, which show a cut that FFmpeg takes for the end."""
+
+import io
+from typing import BinaryIO
+
+_HEADER, _SEGMENT, _CLUSTER = b"\x1aE\xdf\xa3", b"\x18S\x80g", b"\x1fC\xb6u"
+
+
+class ElementTracker:
+    """Follows a stream that cannot be read again from one element to the next. It ignores other formats."""
+
+    def __init__(self) -> None:
+        self._head = b""  # of the next element, as far as it has come
+        self._left = 0  # bytes of the present one
+        self._lost = False
+
+    @property
+    def within_an_element(self) -> bool:
+        return not self._lost and bool(self._left or self._head)
+
+    def add(self, data: bytes) -> None:
+        if self._lost:
+            return
+        file, place, size = io.BytesIO(self._head + data), self._left, len(self._head) + len(data)
+        while place < size:
+            name, start, length = _element(file, place)
+            if not name or start > size:
+                self._lost = size - place >= 12
+                break
+            place = start if name in (_SEGMENT, _CLUSTER) else start + (length or 0)
+        self._left, self._head = max(0, place - size), file.getvalue()[place:]
+
+
+def is_malformed(file: BinaryIO) -> bool:
+    """False for a file in any other format."""
+    file.seek(0)
+    head, size = file.read(256), file.seek(0, io.SEEK_END)
+    if not head.startswith(_HEADER) or _SEGMENT not in head:
+        return False
+    _, start, length = _element(file, head.find(_SEGMENT))
+    end = size if length is None else start + length
+    return end > size or not _elements_fill(file, start, end)
+
+
+def _element(file: BinaryIO, place: int) -> tuple[bytes, int, int | None]:
+    """A Matroska element's ID (empty if there is none), start and length (None if it was recorded live)."""
+    file.seek(place)
+    head = file.read(12).ljust(12, b"\0")
+    name = 9 - head[0].bit_length()
+    if name > 4 or not head[name]:
+        return b"", place, None
+    width = 9 - head[name].bit_length()
+    length = int.from_bytes(head[name : name + width], "big") & (unknown := 128**width - 1)
+    return head[:name], place + name + width, None if length == unknown else length
+
+
+def _elements_fill(file: BinaryIO, place: int, end: int, *, in_cluster: bool = False) -> bool:
+    """The last cluster is looked into, since no later packet shows a hole in it."""
+    last = None
+    while place < end:
+        name, start, length = _element(file, place)
+        if not name:
+            return False
+        place = start + (length or 0)
+        last = (start, place) if name == _CLUSTER and not in_cluster else last
+    return place == end and (last is None or _elements_fill(file, *last, in_cluster=True))
