@@ -5,8 +5,7 @@ from functools import cache
 
 import pytest
 
-from tests.networks import digest
-from unhaze.base.catalog import BASES, DEFAULT, PRESETS
+from unhaze.base.catalog import DEFAULT, PRESETS
 from unhaze.calibration.calibration_file import read_calibration
 from unhaze.cli import main
 from unhaze.export.graphs import graph_info, read_graph
@@ -75,16 +74,3 @@ def test_the_default_model_loses_at_most_a_fifth_of_a_decibel_with_half_of_it_in
     assert read_calibration(ranges).int8_share >= 0.5
     pairs = shared / "data" / "sots_outdoor"
     assert evaluate(pairs, path).psnr >= evaluate(pairs, backend="onnxruntime").psnr - 0.2
-
-
-@pytest.mark.parametrize(("preset", "base"), BASES.items())
-def test_files_made_from_the_base_weights_work_without_naming_them(cli, tmp_path, preset, base):
-    first, again, ranges = tmp_path / "first.onnx", tmp_path / "again.onnx", tmp_path / "ranges.json"
-    int8 = ("--precision", "int8", "--calib-file", ranges)
-    footage = ("--calib", "demo", "--calib-frames", 8)
-    assert cli("build", "--model", base, *int8, *footage, "-o", first).status == 0
-    named = () if preset == DEFAULT else ("--model", preset)
-    assert cli("build", *named, *int8, "-o", again).status == 0
-    assert digest(first) == digest(again)
-    assert cli("build", "--model", base, "-o", first).status == 0
-    assert cli("compare", first, "demo", "--frames", 1).status == 0

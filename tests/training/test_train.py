@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.networks import digest
 from tests.training.conftest import TINY, save, scene
-from unhaze.base.catalog import BASES, OPEN, read_weights_info
+from unhaze.base.catalog import OPEN, read_weights_info
 from unhaze.model.networks import create_network
 from unhaze.model.weights import load_network, save_weights
 from unhaze.training import loop, run_folder
@@ -373,6 +373,29 @@ def test_a_run_from_before_a_setting_existed_goes_on(cli, configure, tmp_path):
     assert "from step 2" in result.err
 
 
+def test_a_recipe_makes_its_own_first_stage(cli, configure, tmp_path):
+    first = json.loads(configure(steps=2).read_text())
+    del first["output"]
+    second = {"network": None, "usage": {"eps": 0.5}, "steps": 2}
+    assert cli("train", configure("both", first_stage=first, **second)).status == 0
+    assert cli("train", configure("one", steps=2)).status == 0
+    assert cli("train", configure("two", model=tmp_path / "one" / run_folder.LAST, **second)).status == 0
+    assert weights(tmp_path / "both") == weights(tmp_path / "two")
+    assert weights(tmp_path / "both/first-stage") == weights(tmp_path / "one")
+
+
+@pytest.mark.parametrize("name", ["fourier-rwkv-small", "laplace-mamba-small-base"])
+def test_a_run_from_an_earlier_releases_preset_goes_on(cli, configure, pairs, tmp_path, name):
+    data = {"clear": [pairs / "gt"], "detail": 1}
+    assert cli("train", configure(steps=2, data=data)).status == 0
+    rewrite_progress(tmp_path / "run", lambda progress: progress["recipe"].update(model=name, network=None))
+    result = cli("train", name, pairs / "gt", "-o", tmp_path / "run", "--steps", 3)
+    assert result.status == 0
+    assert "from step 2" in result.err
+    assert "git show" in result.err
+    assert read_weights_info(tmp_path / "run" / run_folder.LAST).terms == "research only"
+
+
 def test_a_best_score_from_other_haze_does_not_hold_back_better_weights(cli, configure, pairs, tmp_path):
     settings = {"data": {"pairs": pairs, "validation": pairs}, "checkpoint_every": 20}
     assert cli("train", configure(steps=1, **settings)).status == 0
@@ -391,16 +414,19 @@ def test_a_folder_named_like_home_goes_on(cli, configure, pairs, tmp_path, monke
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_shipped_config(path):
-    config = read_config(path)
+    config, *later = read_config(path).stages()
     if config.network:
+        usage = config.usage
+        for stage in later:
+            usage = loop._overlaid(usage, stage.usage)
         shipped = read_weights_info(CONFIGS.parent / "unhaze/weights" / f"{path.stem}.safetensors")
         network = create_network(config.network.architecture, config.network.config)
-        assert (network.config, config.usage) == (shipped.config, shipped.usage)
+        assert (network.config, usage) == (shipped.config, shipped.usage)
         # Several processes can share a step only if it reaches every parameter.
         network(torch.rand(2, 3, 16, 16)).sum().backward()
         assert [name for name, parameter in network.named_parameters() if parameter.grad is None] == []
     else:
-        assert load_network(config.model)[1].trained == (path.stem in ("fine-tune", *BASES))
+        assert load_network(config.model)[1].trained == (path.stem == "fine-tune")
 
 
 def test_a_size_given_as_one_number_is_explained(cli, configure):

@@ -11,11 +11,11 @@ from unhaze.base.documents import parse_json
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
 from unhaze.base.info import METADATA_KEY, InferenceSettings, ModelInfo, Size
+from unhaze.base.releases import APACHE, RELEASED, RESEARCH_ONLY, ReleasedWeights, released_as
 
 SHIPPED = Path(__file__).parents[1] / "weights"
 DEFAULT = "fourier-rwkv-small"
 OPEN = "fourier-rwkv-open"
-RESEARCH_ONLY = "research only"
 # For weights that were trained with no working size.
 FALLBACK_SIZE = Size(256, 256)
 UNTRAINED_USAGE = InferenceSettings(mode="native", working_size=FALLBACK_SIZE)
@@ -38,14 +38,10 @@ class Preset:
 PRESETS = {
     DEFAULT: Preset("fourier-rwkv", "the default, for edge devices", terms=RESEARCH_ONLY),
     "laplace-mamba-small": Preset("laplace-mamba", "for edge devices", terms=RESEARCH_ONLY),
-    OPEN: Preset("fourier-rwkv", "from openly licensed pictures", terms="Apache 2.0"),
+    OPEN: Preset("fourier-rwkv", "from openly licensed pictures", terms=APACHE),
     "fourier-rwkv": Preset("fourier-rwkv", "the paper's size", parameters=5_306_848),
     "laplace-mamba": Preset("laplace-mamba", "the paper's size", parameters=10_059_771),
 }
-# Presets before they learnt from real fog. Their training starts there, and stored files may name the hashes.
-# They ship without graphs, to keep the package small.
-BASES = {name: f"{name}-base" for name in (DEFAULT, "laplace-mamba-small")}
-_NAMED = PRESETS | {base: PRESETS[name] for name, base in BASES.items()}
 
 
 @dataclass(frozen=True)
@@ -66,12 +62,16 @@ class ModelFile:
 def find_model(model: str | Path | None = None) -> ModelFile:
     """Resolve a preset's name or a file's path; None is the default preset."""
     name = DEFAULT if model is None else str(model)
-    if name.lower() in _NAMED:
+    if name.lower() in PRESETS:
         name = name.lower()
-        if not _NAMED[name].trained:
+        if not PRESETS[name].trained:
             return ModelFile("untrained", name)
-        graph = SHIPPED / f"{name}.onnx" if name in PRESETS else None
-        return ModelFile("weights", name, SHIPPED / f"{name}.safetensors", graph)
+        return ModelFile("weights", name, SHIPPED / f"{name}.safetensors", SHIPPED / f"{name}.onnx")
+    for weights in released_as(name):
+        raise InputError(
+            f"{name}: no longer ships; name {weights.preset}, or for {weights}, "
+            f"{weights.how_to_get} and name that file"
+        )
 
     path = Path(name)
     files = {
@@ -105,7 +105,7 @@ def read_weights_info(path: Path) -> ModelInfo:
 
 def preset_with(weights_hash: str) -> str | None:
     """The preset that has these weights, whatever file they were read from."""
-    trained = (name for name, preset in _NAMED.items() if preset.trained)
+    trained = (name for name, preset in PRESETS.items() if preset.trained)
     return next(
         (
             name
@@ -116,8 +116,15 @@ def preset_with(weights_hash: str) -> str | None:
     )
 
 
+def retired_weights(weights_hash: str) -> ReleasedWeights | None:
+    """Where these weights are from, if a preset had them once and none has them now."""
+    return None if preset_with(weights_hash) else RELEASED.get(weights_hash)
+
+
 def terms_of(info: ModelInfo) -> str | None:
-    return _NAMED[preset].terms if (preset := preset_with(info.weights_hash)) else info.terms
+    if preset := preset_with(info.weights_hash):
+        return PRESETS[preset].terms
+    return (RELEASED.get(info.weights_hash) or info).terms
 
 
 def count_parameters(preset: str) -> int:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import onnx
 
-from unhaze.base.catalog import BASES, ModelFile, find_model, preset_with
+from unhaze.base.catalog import ModelFile, find_model
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_output, write_bytes
 from unhaze.base.info import GraphInfo, Io, Lowering, Mode, Precision, Size
 from unhaze.builder.frame import whole_frame
 from unhaze.builder.layout import choose_layout
-from unhaze.calibration.calibration_file import Calibration, read_calibration, write_calibration
+from unhaze.calibration.calibration_file import Calibration, write_calibration
 from unhaze.calibration.settings import NEEDS_RANGES, Int8Settings
 from unhaze.export import engine
 from unhaze.export.graphs import graph_info, lower, make_graph, read_info, unlower
@@ -38,15 +38,6 @@ def build(
     if int8:
         int8.check(precision)
     found = find_model(model)
-    if (
-        (base := BASES.get(found.name))
-        and int8
-        and int8.file
-        and not int8.sources
-        and preset_with(read_calibration(int8.file).weights_hash) == base
-    ):
-        log.info("%s is for %s, so that is built; for %s, calibrate again", int8.file, base, found.name)
-        found = find_model(model := base)
     inputs = [*found.paths, *(int8.inputs if int8 else ())]
     is_engine = _check_destination(output, inputs)
     calibration_file = _calibration_destination(int8, output, inputs) if int8 else None

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 import onnx_graphsurgeon as gs
 
+from unhaze.base.catalog import retired_weights
 from unhaze.base.errors import InputError
 from unhaze.calibration.budget import choose_layers
 from unhaze.calibration.calibration_file import Calibration, LayerRecord, read_calibration
@@ -58,6 +59,11 @@ def load_calibration(proto: onnx.ModelProto, path: Path, min_psnr: float | None)
     """Read a calibration file, and refuse it unless it is for this graph and meets `min_psnr`."""
     calibration, info = read_calibration(path), read_info(proto)
     if calibration.weights_hash != info.weights_hash:
+        if weights := retired_weights(calibration.weights_hash):
+            raise InputError(
+                f"{path}: was made for {weights}; calibrate again with `--calib`, "
+                f"or {weights.how_to_get} and name that file with `--model`"
+            )
         raise InputError(
             f"{path}: was made for other weights (hash {calibration.weights_hash[:12]}, not "
             f"{info.weights_hash[:12]}); name those with `--model`, or calibrate again with `--calib`"

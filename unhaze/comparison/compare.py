@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unhaze.base.catalog import find_model
+from unhaze.base.catalog import find_model, retired_weights
 from unhaze.base.errors import InputError, require
 from unhaze.base.files import check_output
 from unhaze.base.info import ModelInfo
@@ -126,6 +126,11 @@ def _unread(sources: list[SourceScore]) -> str | None:
 def _weights_fault(info: ModelInfo, reference: "Reference") -> str | None:
     if info.weights_hash == reference.info.weights_hash:
         return None
+    if retired := retired_weights(info.weights_hash):
+        return (
+            f"it was built from other weights than {reference.name}: {retired}; build it again, "
+            f"or {retired.how_to_get} and name that file with `--model`"
+        )
     return (
         f"it was built from other weights ({info.architecture}, hash {info.weights_hash[:12]}) than "
         f"{reference.name} (hash {reference.info.weights_hash[:12]}); "

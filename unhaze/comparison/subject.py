@@ -9,7 +9,15 @@ import cv2
 import onnx
 import onnxruntime
 
-from unhaze.base.catalog import DEFAULT, PRESETS, ModelFile, find_model, preset_with, read_weights_info
+from unhaze.base.catalog import (
+    DEFAULT,
+    PRESETS,
+    ModelFile,
+    find_model,
+    preset_with,
+    read_weights_info,
+    retired_weights,
+)
 from unhaze.base.errors import InputError
 from unhaze.base.info import ModelInfo
 from unhaze.export.graphs import make_graph, read_info
@@ -35,6 +43,11 @@ def find_weights(subject: ModelFile, info: ModelInfo) -> str:
             weights = find_model(source).weights
             if weights and read_weights_info(weights).weights_hash == info.weights_hash:
                 return source
+    if retired := retired_weights(info.weights_hash):
+        raise InputError(
+            f"{subject.name}: was built from {retired}; build it again, "
+            f"or {retired.how_to_get} and name that file with `--model`"
+        )
     alike = (
         name
         for name, preset in PRESETS.items()

@@ -9,24 +9,15 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
-from unhaze.base.documents import Document, parse_json, validate
+from unhaze.base.documents import parse_json, validate
 from unhaze.base.errors import InputError
 from unhaze.model.base import Network
 from unhaze.training.config import TrainingConfig
 from unhaze.training.optimizer import create_optimizer
+from unhaze.training.progress import Progress
 
 # Settings that may differ when a run resumes.
 ADJUSTABLE: dict[str, Any] = dict.fromkeys(("output", "steps", "minutes", "checkpoint_every"), True)
-
-
-class Progress(Document):
-    """Batches follow from the seed and the step, so there is no random state to keep."""
-
-    recipe: dict[str, Any]
-    step: int = 0
-    seconds: float = 0
-    best_psnr: float | None = None
-    best_step: int | None = None
 
 
 class TrainingState:

@@ -125,12 +125,12 @@ class Optimizer(Section):
     ema: float = Field(default=0.999, ge=0, lt=1)
 
 
-class TrainingConfig(Document):
-    output: Location
-    # A preset or a weights file to go on from, or a new network.
+class Stage(Section):
+    # What to start from: a preset or a weights file, a new network, or the last weights of another stage.
     model: Annotated[str, BeforeValidator(_expanded)] | None = None
     network: NetworkSettings | None = None
-    # Keys that are left out stay as `model` has them, unless the mode changes.
+    first_stage: "Stage | None" = None
+    # Keys that are left out stay as the starting weights have them, unless the mode changes.
     usage: InferenceSettings | None = None
     data: Data
     synthesis: Synthesis = Synthesis()
@@ -145,9 +145,9 @@ class TrainingConfig(Document):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
     @model_validator(mode="after")
-    def _is_complete(self) -> "TrainingConfig":
-        if (self.model is None) == (self.network is None):
-            raise ValueError("give either `model` (a preset or a weights file) or `network`")
+    def _is_complete(self) -> "Stage":
+        if [self.model, self.network, self.first_stage].count(None) != 2:
+            raise ValueError("give either `model` (a preset or a weights file), `network` or `first_stage`")
         if self.data.fog and not self.loss.real_fog:
             raise ValueError("`data.fog` is used only by `loss.real_fog`; set that to about 0.03")
         if self.loss.real_fog and not (self.data.fog or self.data.clear):
@@ -155,6 +155,17 @@ class TrainingConfig(Document):
         if self.steps is None and self.minutes is None:
             raise ValueError("give `steps`, `minutes` or both")
         return self
+
+
+class TrainingConfig(Stage, Document):
+    output: Location
+
+    def stages(self) -> list["TrainingConfig"]:
+        """The runs that it takes, in order. The last is itself."""
+        if not self.first_stage:
+            return [self]
+        first = TrainingConfig(**dict(self.first_stage), output=self.output / "first-stage")
+        return [*first.stages(), self]
 
 
 def read_config(path: Path) -> TrainingConfig:

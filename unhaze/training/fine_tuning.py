@@ -6,6 +6,7 @@ from typing import Any
 from unhaze.base.catalog import find_model, read_weights_info
 from unhaze.base.documents import validate
 from unhaze.training.config import TrainingConfig
+from unhaze.training.progress import read_progress
 
 STEPS = 2000
 # The recipe of the shipped weights at a lower rate. configs/fine-tune.yaml has it as a file to edit.
@@ -36,13 +37,16 @@ def fine_tuning(
     steps: int | None = None,
     minutes: float | None = None,
 ) -> TrainingConfig:
-    weights = find_model(model).weights
-    if weights and read_weights_info(weights).usage.mode == "guided":
+    output = output or Path("runs", Path(model).stem)
+    if (begun := read_progress(output)) and begun.recipe.get("model") == model:
+        # A run keeps the recipe that it began with, which may be an earlier release's.
+        recipe = begun.recipe | {"data": begun.recipe.get("data", {}) | data}
+    elif (weights := find_model(model).weights) and read_weights_info(weights).usage.mode == "guided":
         recipe = _GUIDED | {"data": data | {"detail": 1}}
     else:
         recipe = {"data": data, "loss": {"real_fog": _GUIDED["loss"]["real_fog"] if data.get("fog") else 0}}
     settings = {
-        "output": output or Path("runs", Path(model).stem),
+        "output": output,
         "model": model,
         "steps": steps if steps or minutes else STEPS,
         "minutes": minutes,

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from accelerate import Accelerator
@@ -13,21 +15,23 @@ from accelerate.utils import broadcast_object_list
 from torch import Tensor
 from tqdm import tqdm
 
-from unhaze.base.catalog import OPEN, RESEARCH_ONLY, read_weights_info, terms_of
+from unhaze.base.catalog import OPEN, PRESETS, find_model, read_weights_info, terms_of
 from unhaze.base.documents import validate
 from unhaze.base.errors import InputError, UnhazeError
-from unhaze.base.info import InferenceSettings
+from unhaze.base.info import InferenceSettings, ModelInfo
+from unhaze.base.releases import RESEARCH_ONLY, released_as
 from unhaze.model.base import Network
 from unhaze.model.initialisation import initialise_weights
 from unhaze.model.networks import create_network
 from unhaze.model.weights import load_network
-from unhaze.training.checkpoint import Progress, TrainingState
+from unhaze.training.checkpoint import TrainingState
 from unhaze.training.config import TrainingConfig
 from unhaze.training.data.batches import BatchLoader
 from unhaze.training.guided import to_working_size
 from unhaze.training.losses import total_loss
 from unhaze.training.optimizer import learning_rate
-from unhaze.training.run_folder import BEST, LAST, STATE, RunFolder, diverged
+from unhaze.training.progress import Progress, read_progress
+from unhaze.training.run_folder import BEST, LAST, RunFolder, diverged
 
 log = logging.getLogger(__name__)
 
@@ -45,16 +49,38 @@ def train(config: TrainingConfig) -> Progress:
         ) from None
 
 
+class _Start(NamedTuple):
+    """The weights that a stage starts from."""
+
+    network: Network
+    usage: InferenceSettings
+    trained: bool
+    terms: str | None
+
+
 def _train(config: TrainingConfig) -> Progress:
     # `precision` decides, not a launcher's settings: its FP16 would need a scaled loss.
     accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no")
-    processes, device = accelerator.num_processes, accelerator.device
-    if config.batch % processes:
-        raise InputError(f"batch: {config.batch} cannot be shared by {processes} processes; change it")
-    network, usage, trained, terms = _load(config)
-    network.to(device)
+    stages, processes = config.stages(), accelerator.num_processes
     with ExitStack() as stack:
         stack.callback(accelerator.end_training)
+        for stage in stages:
+            if stage.batch % processes:
+                raise InputError(f"batch: {stage.batch} cannot be shared by {processes} processes; change it")
+        start = _load(stages[0])
+        for stage in stages:
+            usage = _usage(stage, start.usage)
+            state = _train_stage(stage, start._replace(usage=usage), accelerator)
+            # Handed on in memory, since other machines may not see the output folder.
+            start = _Start(state.ema.requires_grad_(), usage, True, start.terms)
+    return state.progress
+
+
+def _train_stage(config: TrainingConfig, start: _Start, accelerator: Accelerator) -> TrainingState:
+    processes, device = accelerator.num_processes, accelerator.device
+    network, usage, trained, terms = start
+    network.to(device)
+    with ExitStack() as stack:
         batches = BatchLoader(config, usage, stack.enter_context(ThreadPoolExecutor()), device)
         if not trained:
             initialise_weights(network, to_working_size(batches.training(0, 0, processes).hazy, usage))
@@ -84,29 +110,60 @@ def _train(config: TrainingConfig) -> Progress:
             state.progress.best_psnr,
             state.progress.best_step,
         )
-    return state.progress
+    return state
 
 
-def _load(config: TrainingConfig) -> tuple[Network, InferenceSettings, bool, str | None]:
-    """The network to start from, how it is to be used, whether it has been trained, and its terms."""
+def _load(config: TrainingConfig) -> _Start:
     torch.manual_seed(config.seed)
     if config.network:
         network = create_network(config.network.architecture, config.network.config)
-        usage, trained, terms = config.usage or InferenceSettings(), False, None
+        return _Start(network, InferenceSettings(), False, None)
+    assert config.model
+    released = released_as(config.model)
+    if released and (checkpoint := _checkpoint(config.output)):
+        # The preset may have other weights by now, or another shape, so the run's own stand for it.
+        network, info = load_network(checkpoint)
+        terms: str | None = released[0].terms
+        _note_earlier_start(config.output, config.model, info)
     else:
         network, info = load_network(config.model)
-        usage, trained = _overlaid(info.usage, config.usage), info.trained
-        if terms := RESEARCH_ONLY if terms_of(info) == RESEARCH_ONLY else None:
-            log.warning(
-                "%s is for research only, and so is this run's result; for other use, start from %s",
-                config.model,
-                OPEN,
-            )
+        terms = terms_of(info)
+    if terms != RESEARCH_ONLY:
+        return _Start(network, info.usage, info.trained, None)
+    log.warning(
+        "%s is for research only, and so is this run's result; for other use, start from %s",
+        config.model,
+        OPEN,
+    )
+    return _Start(network, info.usage, info.trained, terms)
+
+
+def _checkpoint(folder: Path) -> Path | None:
+    """The newest weights of a run that can resume."""
+    written = (folder / name for name in (LAST, BEST) if read_progress(folder))
+    return next((path for path in written if path.exists()), None)
+
+
+def _note_earlier_start(folder: Path, model: str, run: ModelInfo) -> None:
+    """A run does not say which weights it began with, but its name for them or their shape may tell."""
+    weights = find_model(model).weights if model.lower() in PRESETS else None
+    if not weights or read_weights_info(weights).config != run.config:
+        log.info(
+            "%s: began with the %s of an earlier release, and goes on from its own checkpoint; "
+            "to start another run from those weights, %s",
+            folder,
+            model,
+            released_as(model)[-1].how_to_get,
+        )
+
+
+def _usage(config: TrainingConfig, of_start: InferenceSettings) -> InferenceSettings:
+    usage = _overlaid(of_start, config.usage)
     if config.loss.guided and usage.mode != "guided":
         raise InputError("loss.guided: needs guided mode; set it to 0, or set `usage.mode: guided`")
-    if (config.output / STATE).exists() and (config.output / LAST).exists():
-        usage = read_weights_info(config.output / LAST).usage  # A preset's may have changed since it began.
-    return network, usage, trained, terms
+    # The starting weights' may have changed since the run began.
+    checkpoint = _checkpoint(config.output)
+    return read_weights_info(checkpoint).usage if checkpoint else usage
 
 
 def _overlaid(usage: InferenceSettings, given: InferenceSettings | None) -> InferenceSettings:

@@ -13,12 +13,13 @@ from unhaze.base.files import check_input, delete_stale_drafts, write_bytes
 from unhaze.base.info import InferenceSettings
 from unhaze.model.weights import load_network, save_weights
 from unhaze.training.checkpoint import TrainingState
+from unhaze.training.progress import STATE
 from unhaze.training.synthesis.haze import Batch
 from unhaze.training.validation import Validation, validate
 
 log = logging.getLogger(__name__)
 
-BEST, LAST, STATE = "best.safetensors", "last.safetensors", "resume.state"
+BEST, LAST = "best.safetensors", "last.safetensors"
 STEPS_PER_POINT = 20
 
 
