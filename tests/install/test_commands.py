@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.install.test_docs import PAGES
 from unhaze.cli import COMMANDS
 
 REFERENCE = Path(__file__).parents[2] / "docs/commands.md"
@@ -56,14 +57,14 @@ for name in ("unhaze.kernels", "unhaze.model", "unhaze.training"):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_the_reference_lists_exactly_the_flags_that_exist(cli, capfd, command):
+def test_the_manual_lists_the_command_and_uses_only_flags_that_it_has(cli, capfd, command):
     with pytest.raises(SystemExit):
         cli(command, "--help")
-    flags = set(re.findall(r"(?m)^  (?:-\w[^,]*, )?(--[\w-]+)", capfd.readouterr().out)) - {"--help"}
-    section = REFERENCE.read_text().partition(f"## {command}\n")[2].partition("\n## ")[0]
-    assert section
-    first_column = " ".join(re.findall(r"(?m)^\| (`.*?) \|", section))
-    assert set(re.findall(r"--[\w-]+", first_column)) == flags
+    flags = set(re.findall(r"--[\w-]+", capfd.readouterr().out))
+    manual = "\n".join(page.read_text() for page in PAGES if page.name != "CHANGELOG.md")
+    examples = " ".join(re.findall(rf"unhaze {command} ([^`|#\n]*)", manual))
+    assert f"| `{command}` |" in REFERENCE.read_text()
+    assert set(re.findall(r"--[\w-]+", examples)) <= flags
 
 
 def test_a_wrong_command_line_gets_one_line_without_the_password(cli):

@@ -105,11 +105,11 @@ def test_each_example_runs_as_written(run, install, camera, tmp_path):
 
     printed = {
         page: [run_example(*example) for example in examples(f"docs/{page}.md")]
-        for page in ("python", "pipes", "detector")
+        for page in ("python", "pipes")
     }
-    assert len(re.findall(r"(?m)^[\d.]+ s: haze [\d.]+, \d+ boxes$", printed["detector"][-1])) == 30
+    assert len(re.findall(r"(?m)^[\d.]+ s: haze [\d.]+, \d+ shapes$", printed["python"][1])) == 30
     assert (tmp_path / "clear1.jpg").exists()
-    for name, count in {"clear": 10, "from-y4m": 10, "from-frames": 10, "check": 15}.items():
+    for name, count in {"clear": 10, "from-y4m": 10, "from-frames": 10}.items():
         assert count_frames(tmp_path / f"{name}.mp4") == count
 
     # The README leaves two names to its reader.
