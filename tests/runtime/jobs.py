@@ -2,7 +2,7 @@
 
 import threading
 
-from unhaze.runtime.config.endpoints import Endpoint, parse_source
+from unhaze.runtime.config.endpoints import File, parse_source
 from unhaze.runtime.config.jobs import CameraJob, FileJob
 from unhaze.runtime.files.video import dehaze_file
 from unhaze.runtime.status.stream import StreamStatus
@@ -13,8 +13,7 @@ def status_of(job, dehazer):
 
 
 def file_job(source, output, **options):
-    source, output = (Endpoint("file", str(path), str(path), "clip") for path in (source, output))
-    return FileJob(name="clip", source=source, outputs=(output,), overwrite=True, **options)
+    return FileJob(name="clip", source=File.at(source), outputs=(File.at(output),), overwrite=True, **options)
 
 
 def camera_job(source="demo", **options):

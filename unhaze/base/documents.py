@@ -42,8 +42,13 @@ class Document(Section):
 SectionT = TypeVar("SectionT", bound=Section)
 
 
-def validate(kind: type[SectionT], content: Any, origin: str | Path) -> SectionT:
-    """Build `kind` from plain data, naming each wrong key. Values are never quoted: they may be secrets."""
+def validate(
+    kind: type[SectionT], content: Any, origin: str | Path, names: dict[str, str] | None = None
+) -> SectionT:
+    """Build `kind` from plain data, naming each wrong key. Values are never quoted: they may be secrets.
+
+    `names` has the keys that the user knows by another name, such as a flag.
+    """
     if not isinstance(content, dict):
         raise InputError(f"{origin}: expected keys with values; compare it with the examples in docs/")
     version = str(content.get("version"))
@@ -63,8 +68,10 @@ def validate(kind: type[SectionT], content: Any, origin: str | Path) -> SectionT
             if fault["input"] is None:
                 where = re.sub(r"(?s)([\s:=]).*", rf"\1{MASK}", where)
             what = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
-            faults.append(f"{where}: {what}".removeprefix(": ").replace("Value error, ", ""))
-        raise InputError(f"{origin}: {'; '.join(faults)}") from None
+            faults.append(
+                f"{(names or {}).get(where, where)}: {what}".removeprefix(": ").replace("Value error, ", "")
+            )
+        raise InputError(f"{origin}: {'; '.join(faults)}".removeprefix(": ")) from None
 
 
 def check_path(text: str) -> str:

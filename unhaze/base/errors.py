@@ -1,6 +1,8 @@
 """The errors that a user is meant to read: one line with the thing, the cause and the next step."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
+from string import Formatter
 
 
 class UnhazeError(Exception):
@@ -13,6 +15,22 @@ class InputError(UnhazeError, ValueError):
     """A file, setting or argument that cannot be used."""
 
     exit_status = 2
+    template: str | None = None
+    fields: dict[str, str]
+
+    @classmethod
+    def about(cls, template: str, **fields: object) -> "InputError":
+        """One whose message names options, as in `{path}: exists; add {--overwrite}`. `path` is a field."""
+        error = cls()
+        error.template, error.fields = template, {name: str(value) for name, value in fields.items()}
+        error.spell_options(lambda flag: flag)
+        return error
+
+    def spell_options(self, spell: Callable[[str], str]) -> None:
+        """Have the message call each option as the caller does, such as by a keyword for its flag."""
+        if self.template:
+            flags = {name: spell(name) for _, name, _, _ in Formatter().parse(self.template) if name}
+            self.args = (self.template.format_map(flags | self.fields),)
 
 
 class DiskFull(UnhazeError):

@@ -84,10 +84,10 @@ def refuse_existing(paths: Iterable[Path]) -> None:
     existing = filter(os.path.exists, paths)
     if first := next(existing, None):
         others = f", as do {more} more of the outputs" if (more := sum(1 for _ in existing)) else ""
-        raise InputError(
-            f"{first}: already exists{others}; "
-            "choose another name, or add --overwrite to replace it or --skip-existing to pass over it"
+        advice = (
+            "choose another name, or add {--overwrite} to replace it or {--skip-existing} to pass over it"
         )
+        raise InputError.about("{path}: already exists{others}; " + advice, path=first, others=others)
 
 
 @contextmanager

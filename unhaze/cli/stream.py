@@ -7,6 +7,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -104,6 +105,7 @@ def run(args: argparse.Namespace) -> int:
         from unhaze.runtime.config.jobs import CameraJob, Plan
         from unhaze.runtime.config.planning import is_archive, make_plan
         from unhaze.runtime.config.settings import Settings, load_settings
+        from unhaze.runtime.io.http import has_length
         from unhaze.runtime.stream import stream
 
         given = vars(args) | {"cameras": args.sources or None}
@@ -111,13 +113,16 @@ def run(args: argparse.Namespace) -> int:
         if not (args.overwrite or args.skip_existing):  # Either wins over both keys of a config.
             del flags["overwrite"], flags["skip_existing"]
 
+        names = {key: "--region" if key == "regions" else "--" + key.replace("_", "-") for key in flags}
+        read_settings = partial(load_settings, args.config, names | {"cameras": "cameras"}, **flags)
+
         def read_plan() -> Plan:
-            return make_plan(load_settings(args.config, **flags), args.config)
+            return make_plan(read_settings(), args.config, has_length)
 
         try:
-            settings = load_settings(args.config, **flags)
+            settings = read_settings()
             archive = args.jobs or args.ray is not None or is_archive(settings)
-            plan = None if archive else make_plan(settings, args.config)
+            plan = None if archive else make_plan(settings, args.config, has_length)
             if plan and any(isinstance(job, CameraJob) for job in plan.jobs):
                 share_one_heap()
             else:

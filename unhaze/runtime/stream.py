@@ -24,6 +24,7 @@ from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.files.batch import Batch
 from unhaze.runtime.files.video import check_file, dehaze_file
+from unhaze.runtime.io.checks import check_jobs, check_plan
 from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.statistics import State, Statistics, StreamReport
 from unhaze.runtime.status.stream import StreamStatus
@@ -38,6 +39,7 @@ def stream(plan: Plan, stop: threading.Event | None = None, reloads: Reloads | N
     If frames of a file or of a recording were lost, it raises once all the rest is done.
     """
     stop = stop or threading.Event()
+    check_plan(plan)
     shared_gpu()  # before a backend starts CUDA
     batch = Batch("videos", alone=len(plan.jobs) == 1)
     settled = _check(plan, batch, stop)
@@ -59,7 +61,7 @@ def stream(plan: Plan, stop: threading.Event | None = None, reloads: Reloads | N
             from unhaze.runtime.live.mediamtx import MediaMtx
 
             stack.enter_context(MediaMtx(plan.serve, plan.serve_login))
-        if any(output.kind == "pipe" for job in jobs for output in job.outputs):
+        if any(output.is_pipe for job in jobs for output in job.outputs):
             stack.enter_context(reserving_stdout())
         models = _Models(plan, stack)
         # Building an engine takes minutes, which a request to stop cannot wait for.
@@ -148,6 +150,7 @@ def _run(
         with batch.attempt(job.source.label):
             if isinstance(job, CameraJob) and job.as_file:
                 job = job.as_file()
+                check_jobs([job], plan.inputs)
                 status.dehazer, status.outputs = models.dehazer_for(job), []
                 status.controls, status.is_file = status.controls, True  # The new dehazer takes them.
             assert isinstance(job, FileJob)

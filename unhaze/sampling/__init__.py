@@ -15,7 +15,7 @@ from unhaze.media.containers import holds_heif, is_still, list_videos
 from unhaze.media.reading.clips import Clip, Contents, open_clip
 from unhaze.media.stills import list_stills, read_still
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.config.endpoints import Endpoint, parse_source
+from unhaze.runtime.config.endpoints import Demo, Endpoint, parse_source
 from unhaze.runtime.config.jobs import CameraJob
 
 log = logging.getLogger(__name__)
@@ -75,9 +75,9 @@ def plan_samples(sources: Sequence[str | Path], count: int) -> list[tuple[Source
 def _open(named: str | Path) -> list[Source]:
     if isinstance(named, str):
         endpoint = parse_source(named)
-        if endpoint.is_camera:
+        if endpoint.is_live:
             return [Source(endpoint.label, None, partial(_from_camera, endpoint))]
-        if endpoint.kind == "demo":
+        if isinstance(endpoint, Demo):
             return [_open_video(named)]
     path = Path(named)
     if path.is_dir():

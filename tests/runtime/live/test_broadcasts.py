@@ -11,7 +11,7 @@ from tests.runtime.jobs import camera_job
 from tests.runtime.live.checks import assert_plays, finish, need
 from tests.runtime.player import H264, record
 from unhaze.base.errors import InputError
-from unhaze.runtime.config.endpoints import parse_output, parse_source
+from unhaze.runtime.config.endpoints import parse_output
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.settings import load_settings
 from unhaze.runtime.config.srt import srt_settings
@@ -185,7 +185,7 @@ def test_a_bad_srt_url_is_refused_before_any_connection(url, message):
 
 @pytest.mark.parametrize("latency", [200, 200_000])
 def test_srts_latency_may_be_in_ffmpegs_unit(latency):
-    assert srt_settings(parse_source(f"srt://192.0.2.10:9000?latency={latency}")).latency_ms == 200
+    assert srt_settings(f"srt://192.0.2.10:9000?latency={latency}", "camera").latency_ms == 200
 
 
 def test_a_missing_libsrt_is_named(run, monkeypatch):

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from benchmarks.soak import Sample, growth
 from tests.runtime.live.checks import need
 from unhaze.base.errors import InputError
+from unhaze.runtime.config.endpoints import Device, File, Http, Rtsp, Served
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.settings import Settings, load_settings
 
@@ -46,7 +47,7 @@ def test_the_example_config_works_with_the_example_secrets(tmp_path, monkeypatch
 
     plan = make_plan(load_settings(DEPLOY / "cameras.yaml"))
 
-    assert [job.source.kind for job in plan.jobs] == ["rtsp", "http", "device"]
+    assert [type(job.source) for job in plan.jobs] == [Rtsp, Http, Device]
     assert plan.preview.is_loopback
 
 
@@ -66,7 +67,7 @@ def test_compose_publishes_the_ports_of_its_command_and_only_under_a_login(tmp_p
     plan = make_plan(load_settings(config, **flags))
 
     assert {int(port.rpartition(":")[2]) for port in service["ports"]} == {plan.serve.port, plan.preview.port}
-    assert all([output.kind for output in job.outputs] == ["file", "served"] for job in plan.jobs)
+    assert all(list(map(type, job.outputs)) == [File, Served] for job in plan.jobs)
 
 
 def test_the_manual_lists_every_key():

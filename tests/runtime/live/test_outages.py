@@ -14,7 +14,8 @@ from tests.runtime.jobs import camera_job
 from tests.runtime.live.checks import finish, states, wait_for_frames
 from unhaze.media.reading.decoding import Decoder
 from unhaze.runtime.live.faults import wrong_login
-from unhaze.runtime.live.sources import SOURCES, source
+from unhaze.runtime.live.sources import source
+from unhaze.runtime.live.sources.cameras import RtspSource
 
 
 @pytest.fixture
@@ -189,7 +190,7 @@ def test_a_slow_camera_that_serves_one_client_still_connects(watch, server, came
 def test_two_attempts_that_overlap_count_as_one_wrong_login(monkeypatch):
     both, stopped, faults, attempts = threading.Barrier(2), threading.Event(), [], []
 
-    class Refusing(SOURCES["rtsp"]):
+    class Refusing(RtspSource):
         def __init__(self, job):
             if both.wait():  # One is answered only when the other's fault has been noted.
                 wait_until(lambda: faults, "the first fault")

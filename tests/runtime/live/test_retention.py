@@ -110,7 +110,7 @@ def test_an_age_as_people_type_it(typed, seconds):
 )
 def test_an_age_that_could_be_misread_is_refused(typed, cause):
     with pytest.raises(InputError, match=f"--max-age: .*{cause}"):
-        load_settings(cameras=["demo"], max_age=typed)
+        load_settings(None, {"max_age": "--max-age"}, cameras=["demo"], max_age=typed)
 
 
 @pytest.mark.parametrize("enabled", [True, False])

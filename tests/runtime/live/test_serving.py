@@ -20,10 +20,10 @@ from unhaze.media.sound.aac import Sound
 from unhaze.media.writing.encoding import EncoderSettings
 from unhaze.media.writing.packets import PacketEncoder
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.config.endpoints import Address
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.serving import LOGIN_VARIABLE, PUBLISHER_LOGIN, path_of
 from unhaze.runtime.config.settings import load_settings
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.doctor.installation import _mediamtx
 from unhaze.runtime.live import mediamtx
 from unhaze.runtime.live.outputs.served import ServedOutput

@@ -20,6 +20,7 @@ from tests.runtime.jobs import camera_job
 from tests.runtime.live.checks import assert_plays, contrast, finish, need, states
 from unhaze.base.errors import InputError
 from unhaze.picture.frames.frame import Frame
+from unhaze.runtime.config.endpoints import Http, Rtsp
 from unhaze.runtime.live.outputs import OUTPUTS
 from unhaze.runtime.live.outputs.sink import Output
 from unhaze.runtime.live.sources import SOURCES
@@ -173,8 +174,8 @@ def test_a_new_source_and_a_new_output_are_one_class_and_one_row_each(run, monke
         def write(self, item):
             written.append(item.frame.planes[0].mean())
 
-    monkeypatch.setitem(SOURCES, "http", Grey)
-    monkeypatch.setitem(OUTPUTS, "rtsp", Levels)
+    monkeypatch.setitem(SOURCES, Http, Grey)
+    monkeypatch.setitem(OUTPUTS, Rtsp, Levels)
     flags = ("--strength", 0, "--max-frames", 3)
     assert run(f"http://{HOST}:1/", "-o", f"rtsp://{HOST}:1/", *flags).status == 0
     assert written == [150, 151, 152]

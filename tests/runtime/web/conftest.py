@@ -4,7 +4,7 @@ from benchmarks.rig.servers import HOST
 from tests.runtime.fakes import FakeBackend, stretch
 from tests.runtime.live.checks import wait_for_frames
 from tests.runtime.web.names import MARKUP
-from unhaze.runtime.config.endpoints import Address
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.web.server import PreviewServer
 
 

@@ -10,7 +10,7 @@ from benchmarks.rig.servers import HOST
 from benchmarks.rig.service import fetch
 from tests.runtime.fakes import FakeBackend, stretch
 from tests.runtime.live.checks import wait_for_frames
-from unhaze.runtime.config.endpoints import Address
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.web.server import PreviewServer
 
 NAMES = ["Café 北门", "0", "007", "a{b}%2F?#\\c", "x.jpg"]

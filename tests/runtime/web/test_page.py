@@ -17,7 +17,7 @@ from tests.runtime.fakes import fake_dehazer, scene, stretch
 from tests.runtime.live.checks import need
 from tests.runtime.web.names import MARKUP, TOKEN
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.config.endpoints import Address
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.status.fog import STEP_SECONDS, FogRecord
 from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.stream import StreamStatus

@@ -63,7 +63,9 @@ def find_encoder(name: str) -> av.Codec:
     except ValueError:
         codec = None
     if codec is None or codec.type != "video":
-        raise InputError(f"--codec {name}: no such video encoder; try h264, hevc, vp9, av1 or h264_nvenc")
+        raise InputError.about(
+            "{--codec} {name}: no such video encoder; try h264, hevc, vp9, av1 or h264_nvenc", name=name
+        )
     return codec
 
 

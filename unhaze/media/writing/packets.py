@@ -56,7 +56,9 @@ def bitstream_of(codec: str | None) -> str:
     """Which of `CODECS` an encoder makes."""
     name = find_encoder(codec or "h264").canonical_name
     if name not in CODECS:
-        raise InputError(f"--codec {codec}: live outputs carry H.264 or H.265; use h264 or hevc")
+        raise InputError.about(
+            "{--codec} {name}: live outputs carry H.264 or H.265; use h264 or hevc", name=codec
+        )
     return name
 
 

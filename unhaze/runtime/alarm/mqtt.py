@@ -13,7 +13,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from unhaze.runtime.alarm.receiver import Receiver, Report
 from unhaze.runtime.alarm.topics import Topics
 from unhaze.runtime.config.alarm import MqttJob
-from unhaze.runtime.config.tls import client_context
+from unhaze.runtime.io.tls import client_context
 
 KEEPALIVE_SECONDS = 15
 RETRY_SECONDS = 2.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from unhaze.runtime.config.endpoints import Endpoint
-from unhaze.runtime.config.tls import certificate_problem
+from unhaze.runtime.io.tls import certificate_problem
 from unhaze.runtime.status.statistics import FogState
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from yarl import URL
 
 from unhaze.runtime.alarm.receiver import Receiver, Report
 from unhaze.runtime.config.alarm import WebhookJob
-from unhaze.runtime.config.tls import client_context
+from unhaze.runtime.io.tls import client_context
 
 TIMEOUT_SECONDS = 10.0
 RETRY_SECONDS = (1.0, 2.0, 5.0, 15.0, 30.0)

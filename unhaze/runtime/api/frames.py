@@ -28,6 +28,8 @@ from unhaze.runtime.config.settings import Settings
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.files.video import describe_damage, open_video
+from unhaze.runtime.io.http import has_length
+from unhaze.runtime.io.tls import check_trust
 from unhaze.runtime.live.sources import SOURCES
 from unhaze.runtime.live.sources.feed import Feed
 from unhaze.runtime.status.stream import StreamStatus
@@ -143,8 +145,9 @@ def frames(
     shared_gpu()  # before a backend starts CUDA
     with python_errors():
         settings = settings_from(None, options)
-        job, is_file = reading_job(settings)
-        SOURCES[job.source.kind].check(job)
+        job, is_file = reading_job(settings, has_length)
+        check_trust(job.source)
+        SOURCES[type(job.source)].check(job)
     stop = threading.Event()
     return Frames(_results(settings, job, is_file, format, stop), stop)
 
@@ -194,7 +197,7 @@ def _from_camera(
                     task.result()
             # Once it has worked, it is the camera that has changed, and that may pass.
             if status.state in ("wrong login", "untrusted") and not status.meter["frames_in"]:
-                raise InputError(f"{job.source}: {status.reason.removesuffix(' (retrying slowly)')}")
+                raise InputError(f"{job.source}: {feed.fault}")
             if not feed.is_idle_for(POLL_SECONDS):
                 if not (item := feed.get()):
                     break

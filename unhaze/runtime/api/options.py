@@ -53,17 +53,15 @@ def _plain(value: Any) -> Any:
 @contextmanager
 def python_errors() -> Iterator[None]:
     """Mask secrets as the command does, and have advice such as `add --overwrite` name the keyword."""
-
-    def keyword(flag: re.Match[str]) -> str:
-        name = {"region": "regions"}.get(flag[1], flag[1].replace("-", "_"))
-        if flag.string.startswith(":", flag.end()):  # It is what the message is about.
-            return name
-        field = Settings.model_fields.get(name)
-        return flag[0] if field is None else name + "=True" * (field.annotation is bool)
-
     try:
         yield
     except UnhazeError as error:
-        message = redact(str(error)).removeprefix("stream: ")
-        error.args = (re.sub(r"(?<![^\s`(])--([a-z][a-z-]*)(?![\w/]|\.\w)", keyword, message),)
+        if isinstance(error, InputError):
+            error.spell_options(_keyword)
+        error.args = (redact(str(error)),)
         raise
+
+
+def _keyword(flag: str) -> str:
+    field = Settings.model_fields.get(name := flag.removeprefix("--").replace("-", "_"))
+    return f"{name}=True" if field and field.annotation is bool else name

@@ -16,6 +16,7 @@ from unhaze.runtime.api.options import Place, python_errors, settings_from
 from unhaze.runtime.archive.videos import dehaze_videos
 from unhaze.runtime.config.planning import is_archive, make_plan
 from unhaze.runtime.config.settings import Settings
+from unhaze.runtime.io.http import has_length
 from unhaze.runtime.stream import stream
 
 
@@ -80,7 +81,7 @@ def _run(
     if jobs or ray is not None or is_archive(settings):
         return dehaze_videos(settings, config, stop, jobs=jobs, ray=ray)
     try:
-        statistics = stream(replace(make_plan(settings, config), owns_process=False), stop)
+        statistics = stream(replace(make_plan(settings, config, has_length), owns_process=False), stop)
     except ReaderGone:  # which is how a camera on stdout ends
         return True
     return all(report.state != "interrupted" for report in statistics.streams)

@@ -17,8 +17,7 @@ from unhaze.media.hardware import shared_gpu
 from unhaze.runtime.archive.listing import Listing, Task
 from unhaze.runtime.archive.mirror import mirror
 from unhaze.runtime.archive.workers import Outcome, Work
-from unhaze.runtime.config.conflicts import check_conflicts
-from unhaze.runtime.config.endpoints import Endpoint
+from unhaze.runtime.config.endpoints import File
 from unhaze.runtime.config.jobs import FileJob
 from unhaze.runtime.config.planning import archive_job
 from unhaze.runtime.config.settings import Settings
@@ -26,6 +25,7 @@ from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.files.batch import explained
 from unhaze.runtime.files.video import dehaze_file
+from unhaze.runtime.io.checks import check_statistics
 from unhaze.runtime.status.statistics import State, Statistics, StreamReport
 from unhaze.runtime.status.stream import StreamStatus
 from unhaze.runtime.stream import with_gstreamer
@@ -44,7 +44,7 @@ def dehaze_videos(
     """False if `stop` cut it short. If a video is bad, it raises once all the others are done."""
     job, started = archive_job(settings), time.monotonic()
     inputs = [*find_model(settings.model).paths, *filter(None, [config])]
-    check_conflicts([], settings.stats_json, inputs)
+    check_statistics(settings.stats_json, inputs)
     reports: list[StreamReport] = []
     backend = None
 
@@ -109,9 +109,7 @@ def _list(listing: Listing, settings: Settings, suffixes: list[str]) -> None:
 
 
 def _dehaze(job: FileJob, task: Task, corrector: Corrector, stop: threading.Event) -> Outcome:
-    source, target = (
-        Endpoint("file", str(path), str(path), path.stem) for path in (task.source, task.target)
-    )
+    source, target = File.at(task.source), File.at(task.target)
     job = replace(job, name=source.name, source=source, outputs=(target,), overwrite=task.exists)
     dehazer = StreamDehazer(corrector, every=job.every)
     status, failure = StreamStatus(job.name, source.label, dehazer, job.timeout), None

@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 from unhaze.base.documents import Section
 from unhaze.base.errors import InputError
 from unhaze.runtime.config.durations import parse_duration
-from unhaze.runtime.config.endpoints import Endpoint, Kind, parse_receiver, trust_from
-from unhaze.runtime.config.tls import check_trust
+from unhaze.runtime.config.endpoints import Endpoint, parse_receiver, trust_from
 
 _HOME_ASSISTANT = "homeassistant"
 
@@ -84,11 +83,9 @@ class ReceiverSettings(Section):
     url: str = Field(repr=False)
     trust: str | None = None
 
-    def endpoint(self, kind: Kind, key: str) -> Endpoint:
-        endpoint = parse_receiver(self.url, kind, key)
-        trust = trust_from(self.trust or endpoint.trust.value, f"`trust:` under `{key}:`")
-        check_trust(endpoint := replace(endpoint, trust=trust))
-        return endpoint
+    def endpoint(self, scheme: str, key: str) -> Endpoint:
+        trust = trust_from(self.trust, f"`trust:` under `{key}:`")
+        return replace(parse_receiver(self.url, scheme, key), trust=trust)
 
 
 class WebhookSettings(ReceiverSettings):
@@ -126,9 +123,8 @@ def plan_alarm(
     cameras: dict[str, AlarmSettings], webhook: WebhookSettings | None, mqtt: MqttSettings | None
 ) -> AlarmPlan:
     if (webhook or mqtt) and not cameras:
-        raise InputError(
-            f"{'mqtt' if mqtt else 'webhook'}: only cameras have a fog alarm; add --loop to a file"
-        )
+        key = "mqtt" if mqtt else "webhook"
+        raise InputError.about("{key}: only cameras have a fog alarm; add {--loop} to a file", key=key)
     hook = WebhookJob(webhook.endpoint("http", "webhook"), webhook.headers) if webhook else None
     broker = MqttJob(mqtt.endpoint("mqtt", "mqtt"), mqtt.topic, mqtt.discovery) if mqtt else None
     if broker and any(part.strip("/") for part in urlsplit(broker.endpoint.target)[2:]):

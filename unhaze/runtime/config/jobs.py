@@ -7,6 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 from queue import SimpleQueue
 
+from unhaze.base.catalog import find_model
 from unhaze.base.info import Mode
 from unhaze.media.containers import PIPE_FORMATS, Container
 from unhaze.media.reading.decoding import DEFAULT_RATE
@@ -15,7 +16,8 @@ from unhaze.media.writing.external import OpenEncoder
 from unhaze.picture.frames.fitting import fitted
 from unhaze.picture.frames.frame import Frame, side_by_side
 from unhaze.runtime.config.alarm import AlarmPlan
-from unhaze.runtime.config.endpoints import Address, Endpoint
+from unhaze.runtime.config.endpoints import Endpoint, File
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.dehaze.controls import Controls
 
 DEFAULT_TIMEOUT, MAX_TIMEOUT = 2.5, 600
@@ -43,7 +45,7 @@ class Job:
 
     @property
     def files(self) -> list[Path]:
-        return [Path(output.target) for output in self.outputs if output.kind == "file"]
+        return [Path(output.target) for output in self.outputs if isinstance(output, File)]
 
     @property
     def has_default_name(self) -> bool:
@@ -53,7 +55,7 @@ class Job:
     @property
     def piped(self) -> bool:
         """Whether it uses stdin or stdout, neither of which can be opened a second time."""
-        return any(end.kind == "pipe" for end in (self.source, *self.outputs))
+        return any(end.is_pipe for end in (self.source, *self.outputs))
 
     def picture(self, before: Frame, after: Frame) -> Frame:
         """What its outputs get."""
@@ -93,8 +95,7 @@ class CameraJob(Job):
 
     @property
     def wants_sound(self) -> bool:
-        frames_only = ("gstreamer", "pipe", "numbered")
-        return self.audio and any(output.kind not in frames_only for output in self.outputs)
+        return self.audio and any(output.takes_sound for output in self.outputs)
 
     @property
     def has_retention(self) -> bool:
@@ -123,6 +124,12 @@ class Plan:
     alarm: AlarmPlan = field(default_factory=AlarmPlan)
     serve: Address | None = None
     serve_login: str | None = field(default=None, repr=False)  # user:password
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that the run reads, which no output may replace."""
+        sources = [path for job in self.jobs for path in job.source.files()]
+        return [*sources, *find_model(self.model).paths, *filter(None, [self.config])]
 
 
 # Functions that each make a new plan, and None at the end. A signal handler may put one in such a queue.

@@ -1,17 +1,12 @@
 """What each stream is called in `{name}`, in the log and in the statistics."""
 
-import hashlib
 import itertools
 import os
 from collections import Counter, defaultdict
-from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from unhaze.base.errors import InputError
 from unhaze.runtime.config.endpoints import Endpoint
-
-_ON_DISK = ("file", "numbered")
 
 
 def unique_names(given: list[str | None], sources: list[Endpoint]) -> list[str]:
@@ -21,50 +16,19 @@ def unique_names(given: list[str | None], sources: list[Endpoint]) -> list[str]:
     own = [name or source.name for name, source in zip(given, sources, strict=True)]
     namesakes: dict[str, set[Path]] = defaultdict(set)
     for name, source in zip(given, sources, strict=True):
-        if not name and source.kind in _ON_DISK:
-            namesakes[source.name].add(_path_of(source))
+        if not name and source.path:
+            namesakes[source.name].add(source.path)
     by_path = {path: name for paths in namesakes.values() for path, name in _names_by_path(paths).items()}
 
     names, taken, reserved = [], set(filter(None, given)), set(own)
     for name, source in zip(given, sources, strict=True):
         if not name:
-            stem = by_path[_path_of(source)] if source.kind in _ON_DISK else source.name
+            stem = by_path[source.path] if source.path else source.name
             numbered = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             name = next(n for n in numbered if n not in taken and (n == source.name or n not in reserved))
         names.append(name)
         taken.add(name)
     return names
-
-
-def as_download(source: Endpoint) -> Endpoint:
-    """A file at a URL is named by a digest of it, so that no order or later run gives it another's name."""
-    if source.kind != "http":
-        return source
-    url = urlsplit(source.target)
-    # A slow digest, since the URL may hold a key that could be guessed.
-    digest = hashlib.pbkdf2_hmac(
-        "sha256", os.fsencode(f"{url.path}?{url.query}"), source.label.encode(), 20_000
-    )
-    return replace(source, name=f"{source.name}-{digest.hex()[:10]}")
-
-
-def segment_prefix(playlist: Path) -> str:
-    """How the names of an HLS output's segments start: unlike any of the user's, and valid in a URL."""
-    return f"unhaze-{hashlib.sha256(os.fsencode(playlist.name)).hexdigest()[:12]}-"
-
-
-def _path_of(source: Endpoint) -> Path:
-    folder, name = os.path.split(source.target)
-    if source.kind == "numbered":
-        folder = os.path.realpath(folder)
-        # They are named after their folder, unless something stands before their number.
-        is_folder = Path(folder).name == source.name
-        return (
-            Path(f"{folder}{Path(name).suffix}")
-            if is_folder
-            else Path(folder, source.name + Path(name).suffix)
-        )
-    return Path(os.path.realpath(folder), name)
 
 
 def _names_by_path(paths: set[Path]) -> dict[Path, str]:

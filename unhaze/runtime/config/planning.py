@@ -2,48 +2,46 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import urlsplit
 
-from unhaze.base.catalog import find_model
 from unhaze.base.errors import InputError
-from unhaze.base.files import check_input
-from unhaze.media.containers import LIVE_SUFFIXES, PIPE_FORMATS, container_for
+from unhaze.media.containers import LIVE_SUFFIXES, PIPE_FORMATS, container_for, is_video
 from unhaze.media.reading.decoding import DEFAULT_RATE
 from unhaze.media.writing.encoding import EncoderSettings
 from unhaze.media.writing.packets import bitstream_of
 from unhaze.runtime.config.alarm import plan_alarm
-from unhaze.runtime.config.conflicts import check_conflicts, files_at, files_read
-from unhaze.runtime.config.endpoints import GSTREAMER_PREFIX, Address, Endpoint, parse_source
+from unhaze.runtime.config.conflicts import check_conflicts
+from unhaze.runtime.config.endpoints import GSTREAMER_PREFIX, Endpoint, File, parse_source
 from unhaze.runtime.config.jobs import ANY_PORT, CameraJob, FileJob, Job, Plan
-from unhaze.runtime.config.names import as_download, unique_names
-from unhaze.runtime.config.remote import has_length, is_named_as_file
+from unhaze.runtime.config.names import unique_names
 from unhaze.runtime.config.serving import served
 from unhaze.runtime.config.settings import TOKEN_VARIABLE, Options, Settings
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.dehaze.controls import Controls
 
 MIN_TOKEN_LENGTH = 8
 MAX_CAMERAS = 64
+# Asks whether a URL is a file, with FFmpeg's options and a timeout. None if the server has nothing there.
+Probe = Callable[[Endpoint, dict[str, str], float], bool | None]
 
 
-def make_plan(settings: Settings, config: Path | None = None) -> Plan:
-    """`config` is the file that the settings came from."""
+def make_plan(settings: Settings, config: Path | None = None, probe: Probe | None = None) -> Plan:
+    """`config` is the file that the settings came from. With no `probe`, HTTP URLs start as cameras."""
     options = list(map(settings.options_for, settings.cameras))
     sources = [own.source_at(camera.source) for own, camera in zip(options, settings.cameras, strict=True)]
     given = [camera.name for camera in settings.cameras]
-    names, file_names = unique_names(given, sources), unique_names(given, list(map(as_download, sources)))
-    inputs = [path for source in sources for path in files_read(source)]
-    inputs += [*find_model(settings.model).paths, *filter(None, [config])]
+    names, file_names = unique_names(given, sources), unique_names(given, [s.as_file() for s in sources])
     jobs: list[Job] = []
 
     def late_file_job(index: int) -> FileJob:
         job = replace(_file_job(file_names[index], sources[index], options[index]), name=names[index])
-        others = [other for other in jobs if other.name != job.name and set(other.files) & set(job.files)]
-        check_conflicts([job, *others], None, inputs)
+        check_conflicts([job, *(other for other in jobs if other.name != job.name)])
         return job
 
     for index, (name, source, own) in enumerate(zip(names, sources, options, strict=True)):
@@ -51,15 +49,15 @@ def make_plan(settings: Settings, config: Path | None = None) -> Plan:
             raise InputError("overwrite and skip_existing are both set; keep one")
         # The one place that tells a file from a camera.
         if own.loop or ((settings.preview or settings.serve) and not own.output):
-            jobs.append(replace(_camera_job(name, source, own), loop=own.loop or not source.is_camera))
-        elif not source.is_camera or (source.kind == "http" and _is_file(name, source, own, config)):
-            jobs.append(_file_job(file_names[index] if source.kind == "http" else name, source, own))
+            jobs.append(replace(_camera_job(name, source, own), loop=own.loop or not source.is_live))
+        elif _is_file(source, own, config, probe):
+            jobs.append(_file_job(file_names[index] if source.may_be_file else name, source, own))
         else:
-            as_file = partial(late_file_job, index) if source.kind == "http" else None
+            as_file = partial(late_file_job, index) if source.may_be_file else None
             jobs.append(replace(_camera_job(name, source, own), as_file=as_file))
     cameras = [job for job in jobs if isinstance(job, CameraJob)]
     _check_cameras(cameras)
-    check_conflicts(jobs, settings.stats_json, inputs, settings.state)
+    check_conflicts(jobs, settings.stats_json, settings.state)
     login = settings.serve_login.get_secret_value() if settings.serve_login else None
     if settings.serve:
         jobs = served(jobs, settings.serve, login)
@@ -85,7 +83,7 @@ def is_archive(settings: Settings) -> bool:
     """Whether a source is a folder, or the output is written as one."""
     sources = (parse_source(camera.source) for camera in settings.cameras)
     return any(
-        source.kind == "file"
+        isinstance(source, File)
         and (os.path.isdir(source.target) or any(re.fullmatch(r"[^:]*/", text) for text in settings.output))
         for source in sources
     )
@@ -94,62 +92,65 @@ def is_archive(settings: Settings) -> bool:
 def archive_job(settings: Settings) -> FileJob:
     """What all the videos of an archive share. Each has yet to be given its source and its output."""
     sources = [parse_source(camera.source) for camera in settings.cameras]
-    if other := next((source for source in sources if source.kind != "file"), None):
+    if other := next((source for source in sources if not isinstance(source, File)), None):
         raise InputError(
             f"{other}: is not a file or a folder, as an archive's sources are; run it separately"
         )
     if any(camera.model_fields_set != {"source"} for camera in settings.cameras):
         raise InputError("an archive's videos share their settings; move those of single sources to the top")
     if settings.loop or settings.preview or settings.serve:
-        raise InputError("--loop, --preview and --serve are not for an archive; name one video to watch")
+        raise InputError.about("{--loop}, {--preview} and {--serve} are not for an archive; name one video")
     if settings.overwrite and settings.skip_existing:
         raise InputError("overwrite and skip_existing are both set; keep one")
-    if len(settings.output) != 1 or settings.output_at(settings.output[0]).kind != "file":
+    if len(settings.output) != 1 or not isinstance(settings.output_at(settings.output[0]), File):
         raise InputError(f"{sources[0]}: needs one folder to be mirrored in; add, say, `-o clear/`")
     job = _file_job("archive", sources[0], settings.model_copy(update={"output": []}))
     return replace(job, keep_interrupted=False)  # It would stay in the mirror once the run is resumed.
 
 
-def reading_job(settings: Settings) -> tuple[CameraJob, bool]:
+def reading_job(settings: Settings, probe: Probe) -> tuple[CameraJob, bool]:
     """The one source's job, for a caller that takes its frames itself, and whether it is a file."""
     (camera,) = settings.cameras
     source = settings.source_at(camera.source)
     job = replace(_camera_job(source.name, source, settings), loop=settings.loop)
-    check_conflicts([job], None, [])
-    if source.kind == "http" and not job.loop:
+    check_conflicts([job])
+    if source.may_be_file and not job.loop:
         job = replace(job, as_file=partial(_file_job, job.name, source, settings))
-        return job, _is_file(job.name, source, settings, None)
-    return job, not (source.is_camera or job.loop)
+    return job, not job.loop and _is_file(source, settings, None, probe)
 
 
-def _is_file(name: str, url: Endpoint, options: Options, config: Path | None) -> bool:
-    """The server is asked only with reason: a camera may take one client, or count its logins."""
+def _is_file(source: Endpoint, options: Options, config: Path | None, probe: Probe | None) -> bool:
+    """A server is asked only with reason: a camera may take one client, or count its logins."""
+    if not (source.may_be_file and probe):
+        return not source.is_live
     try:
-        camera = _camera_job(name, url, options)
+        camera = _camera_job(source.name, source, options)
     except InputError:
-        return has_length(url, options.input_options, options.timeout, if_absent=False)
+        return bool(probe(source, options.input_options, options.timeout))
+    if not is_video(Path(urlsplit(source.target).path)):
+        return False
     # A relay answers 404 until its camera is up, and a site must wait for that.
     waits = config or camera.is_segmented or _has_live_output(camera)
-    return is_named_as_file(url) and has_length(
-        url, camera.input_options, camera.timeout, if_absent=not waits
-    )
+    answer = probe(source, camera.input_options, camera.timeout)
+    return not waits if answer is None else answer
 
 
 def _has_live_output(job: Job) -> bool:
-    return any(output.is_camera for output in job.outputs)
+    return any(output.is_live for output in job.outputs)
 
 
 def _common(name: str, source: Endpoint, options: Options) -> dict[str, Any]:
     by_gstreamer = (options.codec or "").startswith(GSTREAMER_PREFIX)
     if by_gstreamer and (options.bitrate or options.gop):
-        raise InputError("--bitrate and --gop do not reach a gst: encoder; set them on its element")
-    if options.fps and source.kind != "numbered":
-        raise InputError(f"{source}: has its own times, and --fps is for numbered frames; leave that out")
+        raise InputError.about("{--bitrate} and {--gop} do not reach a gst: encoder; set them on its element")
+    if options.fps and source.has_times:
+        cause = "has its own times, and {--fps} is for numbered frames"
+        raise InputError.about("{source}: " + cause + "; leave that out", source=source)
     return {
         "name": name,
         "source": source,
         "audio": options.audio,
-        "outputs": tuple(_named(options.output_at(text), name) for text in options.output),
+        "outputs": tuple(options.output_at(text).for_stream(name) for text in options.output),
         "fps": Fraction(options.fps or DEFAULT_RATE).limit_denominator(1001),
         "pipe_format": PIPE_FORMATS[options.pipe_format],
         "encoding": EncoderSettings(None if by_gstreamer else options.codec, options.bitrate, options.gop),
@@ -162,22 +163,20 @@ def _common(name: str, source: Endpoint, options: Options) -> dict[str, Any]:
 def _file_job(name: str, source: Endpoint, options: Options) -> FileJob:
     job = FileJob(every=options.every, **_common(name, source, options))
     for_cameras = {
-        "--max-disk would delete part of it": options.max_disk,
-        "--max-age would delete part of it": options.max_age,
-        "--segment-seconds is for recordings": options.segment_seconds,
+        "{--max-disk} would delete part of it": options.max_disk,
+        "{--max-age} would delete part of it": options.max_age,
+        "{--segment-seconds} is for recordings": options.segment_seconds,
         "a live output would drop frames and sound": _has_live_output(job),
     }
     if reason := next((reason for reason, given in for_cameras.items() if given), None):
-        raise InputError(
-            f"{source}: is a file, and {reason}; leave that out, or add --loop to play it as a camera"
-        )
+        advice = "; leave that out, or add {--loop} to play it as a camera"
+        raise InputError.about("{source}: is a file, and " + reason + advice, source=source)
     if len(job.outputs) > 1:
         raise InputError(f"{source}: a video file has one output file; give -o once")
-    default = f"{name}-dehazed.mp4"
-    output = job.outputs[0] if job.outputs else Endpoint("file", default, default, name)
+    output = job.outputs[0] if job.outputs else File.at(f"{name}-dehazed.mp4")
     if job.encoder_pipeline is not None and Path(output.target).suffix.lower() not in LIVE_SUFFIXES:
         raise InputError(f"{output}: with a gst: codec, it must end in one of {', '.join(LIVE_SUFFIXES)}")
-    exists = bool(files_at(output))
+    exists = bool(output.files())
     return replace(
         job, outputs=(output,), overwrite=exists and options.overwrite, skip=exists and options.skip_existing
     )
@@ -192,7 +191,7 @@ def _camera_job(name: str, source: Endpoint, options: Options) -> CameraJob:
         ),
         **_common(name, source, options),
     )
-    if source.kind == "http":  # A snapshot camera is not silent while it waits to be asked.
+    if source.may_be_file:  # A snapshot camera is not silent while it waits to be asked.
         job = replace(job, timeout=max(job.timeout, 2 * job.snapshot_seconds))
     if job.encoder_pipeline is None:
         bitstream_of(options.codec)
@@ -204,26 +203,9 @@ def _camera_job(name: str, source: Endpoint, options: Options) -> CameraJob:
 def _check_cameras(cameras: list[CameraJob]) -> None:
     if len(cameras) > MAX_CAMERAS:
         raise InputError(f"one run takes at most {MAX_CAMERAS} cameras; share them among several")
-    for job in cameras:
-        if job.source.kind == "file":
-            check_input(Path(job.source.target))
     segmented = [job for job in cameras if job.is_segmented]
     if segmented and not any(job.files for job in segmented):
         raise InputError("segments need a file to record to; add `-o FOLDER/{name}.mp4`")
-
-
-def _named(output: Endpoint, name: str) -> Endpoint:
-    if output.kind in ("file", "hls"):
-        path = output.target.replace("{name}", name)
-        return replace(output, target=path, label=path)
-    if output.kind == "numbered":
-        folder, slash, last = output.target.rpartition("/")
-        path = folder.replace("{name}", name) + slash + last.replace("{name}", name.replace("%", "%%"))
-        return replace(output, target=path, label=path)
-    escaped = quote(os.fsencode(name), safe="")
-    if output.kind == "gstreamer":
-        escaped = re.sub(r"([^\w.-])", r"\\\1", name)
-    return replace(output, target=output.target.replace("{name}", escaped))
 
 
 def _share_disk(jobs: list[Job], settings: Settings) -> list[Job]:

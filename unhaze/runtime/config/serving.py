@@ -8,8 +8,9 @@ import unicodedata
 from dataclasses import replace
 
 from unhaze.base.errors import InputError
-from unhaze.runtime.config.endpoints import Address, Endpoint
+from unhaze.runtime.config.endpoints import Served
 from unhaze.runtime.config.jobs import CameraJob, Job
+from unhaze.runtime.config.urls import Address
 
 LOGIN_VARIABLE = "UNHAZE_SERVE_LOGIN"
 MIN_PASSWORD_LENGTH = 8
@@ -28,8 +29,9 @@ def served(jobs: list[Job], address: Address, login: str | None) -> list[Job]:
         if (other := names.setdefault(path_of(name), name)) != name:
             raise InputError(f"{other!r} and {name!r} would both be served as {path_of(name)}; rename one")
     if not names:
-        raise InputError(
-            f"{jobs[0].source}: is a file, and only cameras are served; add --loop to play it as a camera"
+        advice = "add {--loop} to play it as a camera"
+        raise InputError.about(
+            "{file}: is a file, and only cameras are served; " + advice, file=jobs[0].source
         )
     return [
         replace(job, outputs=(*job.outputs, _output(address, job.name)))
@@ -54,10 +56,10 @@ def path_of(name: str) -> str:
     return f"{words}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:6]}"
 
 
-def _output(address: Address, name: str) -> Endpoint:
+def _output(address: Address, name: str) -> Served:
     path = path_of(name)
     target = f"rtsp://{PUBLISHER_LOGIN}@{from_here(address)}/{path}"
-    return Endpoint("served", target, f"rtsp://{address}/{path}", name)
+    return Served(target, f"rtsp://{address}/{path}", name)
 
 
 def _check_login(address: Address, login: str | None) -> None:

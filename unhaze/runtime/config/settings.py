@@ -17,18 +17,15 @@ from unhaze.runtime.config.alarm import AS_ALARM, AS_RECEIVER, AlarmSettings, Mq
 from unhaze.runtime.config.durations import parse_duration
 from unhaze.runtime.config.endpoints import (
     GSTREAMER_PREFIX,
-    Address,
     Endpoint,
     is_pipeline,
     parse_output,
     parse_source,
     trust_from,
-    variable,
 )
 from unhaze.runtime.config.jobs import DEFAULT_SNAPSHOT_SECONDS, DEFAULT_TIMEOUT, MAX_TIMEOUT
 from unhaze.runtime.config.serving import LOGIN_VARIABLE
-from unhaze.runtime.config.srt import srt_settings
-from unhaze.runtime.config.tls import check_trust
+from unhaze.runtime.config.urls import Address, variable
 from unhaze.runtime.dehaze.controls import Controls
 
 TOKEN_VARIABLE = "UNHAZE_PREVIEW_TOKEN"
@@ -136,19 +133,11 @@ class Options(Controls):
     alarm: Annotated[AlarmSettings, AS_ALARM] = AlarmSettings()
 
     def source_at(self, text: str) -> Endpoint:
-        return _trusting(parse_source(text), self.trust, "trust")
+        return replace(parse_source(text), trust=trust_from(self.trust, "--trust (in a config, `trust:`)"))
 
     def output_at(self, text: str) -> Endpoint:
-        return _trusting(parse_output(text), self.output_trust, "output_trust")
-
-
-def _trusting(endpoint: Endpoint, value: str | None, key: str) -> Endpoint:
-    setting = f"--{key.replace('_', '-')} (in a config, `{key}:`)"
-    endpoint = replace(endpoint, trust=trust_from(value or endpoint.trust.value, setting))
-    check_trust(endpoint)
-    if endpoint.kind == "srt":
-        srt_settings(endpoint)
-    return endpoint
+        setting = "--output-trust (in a config, `output_trust:`)"
+        return replace(parse_output(text), trust=trust_from(self.output_trust, setting))
 
 
 class CameraSettings(Options):
@@ -179,22 +168,20 @@ class Settings(Options, Document):
         return self.model_copy(update={key: getattr(camera, key) for key in own})
 
 
-def load_settings(config: Path | None = None, **overrides: Any) -> Settings:
-    """The settings in a config file, if any. `overrides` win, also over what is set for one camera."""
+def load_settings(
+    config: Path | None = None, flags: dict[str, str] | None = None, /, **overrides: Any
+) -> Settings:
+    """The settings in a config file, if any. `overrides` win, also over what is set for one camera.
+
+    A fault in an override is named by its entry in `flags`, if it has one.
+    """
     content = _expand(read_yaml(config, as_typed=True), config) if config else {}
     if isinstance(content, dict):
         content |= overrides
         for camera in content["cameras"] if isinstance(content.get("cameras"), list) else ():
             for key in overrides.keys() & Options.model_fields if isinstance(camera, dict) else ():
                 camera.pop(key, None)
-    try:
-        return validate(Settings, content, config or "stream")
-    except InputError as error:
-        # A fault in an override is named as it was typed.
-        flags = {key: "--" + key.replace("_", "-") for key in overrides if key != "cameras"}
-        flags |= {"regions": "--region"} if "regions" in flags else {}
-        message = re.sub(r"(?<=[:;] )\w+(?=: )", lambda key: flags.get(key[0], key[0]), str(error))
-        raise InputError(message) from None
+    return validate(Settings, content, config or "", flags)
 
 
 def _expand(content: Any, config: Path, depth: int = 0) -> Any:

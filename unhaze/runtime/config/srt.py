@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from unhaze.base.errors import InputError
-from unhaze.runtime.config.endpoints import Address, Endpoint
+from unhaze.runtime.config.urls import Address
 
 # Those of FFmpeg's that change nothing here are taken too, so that its URLs can be pasted.
 _KEYS = ("mode", "streamid", "passphrase", "pbkeylen", "latency", "pkt_size", "transtype")
@@ -23,13 +23,13 @@ class SrtSettings(NamedTuple):
     latency_ms: int
 
 
-def srt_settings(endpoint: Endpoint) -> SrtSettings:
+def srt_settings(target: str, label: str) -> SrtSettings:
     """Its errors quote no part of the query, which may be a part of a passphrase."""
 
     def refuse(reason: str) -> InputError:
-        return InputError(f"{endpoint}: {reason}")
+        return InputError(f"{label}: {reason}")
 
-    url = urlsplit(endpoint.target)
+    url = urlsplit(target)
     if not (url.hostname and url.port) or url.username or url.path.strip("/"):
         raise refuse("an SRT URL has a port, and no login or path; name a stream with `?streamid=`")
     pairs = (pair.partition("=") for pair in url.query.split("&") if pair)

@@ -1,5 +1,6 @@
 """Several videos or pictures, of which a bad one does not cost the others."""
 
+import copy
 import logging
 from bisect import insort
 from collections import deque
@@ -76,4 +77,6 @@ def explained(name: str, error: Exception) -> UnhazeError:
     if not isinstance(error, UnhazeError):
         # Libraries raise types of their own for a file that nobody foresaw.
         error = UnhazeError(f"{name}: failed ({type(error).__name__}: {error}); check the file")
-    return type(error)(" ".join(str(error).splitlines()))
+    error = copy.copy(error)
+    error.args = (" ".join(str(error).splitlines()),)
+    return error

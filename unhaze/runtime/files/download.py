@@ -12,9 +12,8 @@ from unhaze.base.errors import InputError
 from unhaze.base.files import drafting, reporting_write_errors
 from unhaze.media.reading.clips import Clip, open_clip, open_url
 from unhaze.runtime.config.jobs import Job
-from unhaze.runtime.config.playlists import HLS, Remote
-from unhaze.runtime.config.remote import is_true_length
-from unhaze.runtime.config.tls import Untrusted, url_options
+from unhaze.runtime.io.http import HLS, Remote, is_true_length
+from unhaze.runtime.io.tls import Untrusted, url_options
 
 _STALL_SECONDS = 15
 

@@ -22,12 +22,12 @@ from unhaze.media.writing.clips import ClipWriter, open_writer, reporting_encodi
 from unhaze.media.writing.encoding import VideoEncoder
 from unhaze.media.writing.stdout import ReaderGone, Stdout
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.config.clips import open_source
-from unhaze.runtime.config.conflicts import files_at
+from unhaze.runtime.config.endpoints import File, Numbered, StandardOutput
 from unhaze.runtime.config.jobs import FileJob, Job
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.files.download import open_download
 from unhaze.runtime.files.partial import DiskSpace, frames_in, keep_partial
+from unhaze.runtime.io.clips import open_source
 from unhaze.runtime.status.statistics import Count, State
 from unhaze.runtime.status.stream import StreamStatus
 
@@ -49,7 +49,7 @@ def dehaze_file(job: FileJob, status: StreamStatus, stop: threading.Event) -> No
         status.state = "interrupted"
         return
     _refuse_existing(job)
-    write = {"file": _to_file, "pipe": _to_stdout, "numbered": _to_numbered}[job.outputs[0].kind]
+    write = {File: _to_file, StandardOutput: _to_stdout, Numbered: _to_numbered}[type(job.outputs[0])]
     try:
         with open_video(job, stop) as clip:
             if clip is None:
@@ -57,14 +57,14 @@ def dehaze_file(job: FileJob, status: StreamStatus, stop: threading.Event) -> No
             else:
                 write(job, clip, status, stop)
     except InputError:
-        if not (stop.is_set() and job.source.kind == "pipe"):
+        if not (stop.is_set() and job.source.is_pipe):
             raise
         status.state = "interrupted"  # while it waited for its first frame
 
 
 def check_file(job: FileJob) -> None:
     """Refuse, before a model is loaded or anything is written, what `dehaze_file` would at its start."""
-    if job.source.kind in ("http", "pipe"):
+    if job.source.may_be_file or job.source.is_pipe:
         return  # It is read only once.
     _refuse_existing(job)
     with open_source(job) as clip:
@@ -76,7 +76,7 @@ def check_file(job: FileJob) -> None:
 
 def open_video(job: Job, stop: threading.Event) -> AbstractContextManager[Clip | None]:
     """None if `stop` came before a download was done."""
-    return open_download(job, stop) if job.source.kind == "http" else open_source(job, stop)
+    return open_download(job, stop) if job.source.may_be_file else open_source(job, stop)
 
 
 def describe_damage(clip: Clip) -> str:
@@ -100,7 +100,9 @@ def _to_file(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Eve
 def _to_numbered(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Event) -> None:
     from unhaze.runtime.files.numbered import open_numbered
 
-    with open_numbered(job.outputs[0].pattern, clip) as writer:
+    (output,) = job.outputs
+    assert isinstance(output, Numbered)
+    with open_numbered(output.pattern, clip) as writer:
         with _saving_on_failure(job, clip, status, lambda: len(writer.numbers), writer.keep_partial):
             stopped = not _dehaze(job, clip, writer, status, stop, one_video=True)
         _conclude(job, clip, status, stopped, writer.keep_partial, writer.publish)
@@ -157,7 +159,7 @@ def _conclude(
             f"{describe_damage(clip)}; the {count} frames that play are in {keep()}; "
             "if it is a copy, copy it again"
         )
-    elif files_at(output) and not job.overwrite:
+    elif output.files() and not job.overwrite:
         raise UnhazeError(f"{output}: was made by something else meanwhile; the result is in {keep()}")
     else:
         name()
@@ -167,7 +169,7 @@ def _conclude(
 
 def _refuse_existing(job: FileJob) -> None:
     if not job.overwrite:
-        refuse_existing(files_at(job.outputs[0]))
+        refuse_existing(job.outputs[0].files())
 
 
 def _expected_frames(job: FileJob, clip: Clip) -> int | None:

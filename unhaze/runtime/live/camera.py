@@ -34,8 +34,8 @@ def check_camera(job: CameraJob) -> None:
     if job.encoder_pipeline is not None:
         gstreamer.check_installed()
     for output in job.outputs:
-        OUTPUTS[output.kind].check(output)
-    SOURCES[job.source.kind].check(job)
+        OUTPUTS[type(output)].check(output)
+    SOURCES[type(job.source)].check(job)
 
 
 class Camera:
@@ -46,7 +46,7 @@ class Camera:
     ) -> None:
         self.job, self.status = job, status
         self.feed = feed or Feed(job, status)
-        outputs = outputs or [OUTPUTS[endpoint.kind](endpoint, job) for endpoint in job.outputs]
+        outputs = outputs or [OUTPUTS[type(endpoint)](endpoint, job) for endpoint in job.outputs]
         self.sinks = [Sink(job.name, output) for output in outputs]
         self.encoder: PacketEncoder | PipelineEncoder | None = None
         self._encoded_size: Size | None = None

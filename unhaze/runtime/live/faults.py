@@ -5,7 +5,7 @@ import errno
 import av
 
 from unhaze.runtime.config.endpoints import Endpoint
-from unhaze.runtime.config.tls import Untrusted, certificate_problem
+from unhaze.runtime.io.tls import Untrusted, certificate_problem
 from unhaze.runtime.status.statistics import State
 
 RETRY_SECONDS = 0.5
@@ -62,8 +62,8 @@ def explain(error: av.FFmpegError | OSError, endpoint: Endpoint) -> Fault:
     if error.errno == errno.EIO and (problem := certificate_problem(endpoint)):
         return Fault(problem, "untrusted", REFUSED_RETRY_SECONDS)
     hung_up = error.errno in (errno.EIO, errno.ECONNRESET, errno.EPIPE) or isinstance(error, av.UnknownError)
-    if endpoint.kind == "rtmp" and hung_up:
-        return Fault("the server hung up; if that lasts, check the URL's path, key and login")
+    if hung_up and endpoint.hang_up_advice:
+        return Fault(endpoint.hang_up_advice)
     if isinstance(error, av.HTTPNotFoundError):
         return Fault("no stream was found at that path; check the URL", "wrong path", PATH_RETRY_SECONDS)
     if isinstance(error, av.HTTPBadRequestError):

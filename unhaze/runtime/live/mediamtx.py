@@ -19,9 +19,9 @@ from typing import Any
 from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.threads import POLL_SECONDS
-from unhaze.runtime.config.endpoints import Address
 from unhaze.runtime.config.jobs import MAX_TIMEOUT
 from unhaze.runtime.config.serving import PUBLISHER_LOGIN, from_here
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.live import mediamtx_child
 from unhaze.runtime.live.children import reap, spawn
 
@@ -45,7 +45,7 @@ class MediaMtx(Closing):
 
     def __init__(self, address: Address, login: str | None) -> None:
         if not (program := find()):
-            raise InputError(f"--serve needs MediaMTX, which is not installed; {ADVICE}")
+            raise InputError.about("{--serve} needs MediaMTX, which is not installed; {how}", how=ADVICE)
         _check_free(address)
         self._program, self._address = program, address
         self._config = json.dumps(_settings(address, login)).encode()

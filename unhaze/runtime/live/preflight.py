@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,43 +10,39 @@ from unhaze.media.reading.decoding import DEFAULT_RATE
 from unhaze.media.writing.encoding import EncoderSettings
 from unhaze.media.writing.packets import PacketEncoder
 from unhaze.picture.frames.frame import Frame
+from unhaze.runtime.config.endpoints import Gstreamer
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.gstreamer import Pipeline
 
 
-class _Part(NamedTuple):
-    kind: str
-    text: str
-
-
 def preflight(jobs: Iterable[CameraJob], running: Iterable[CameraJob]) -> None:
     """Refuse what cannot be built here. A part in use is left alone: a device may have no second session."""
-    known = {part for job in running for part in _parts(job)}
+    tried = {part for job in running for part in _parts(job)}
     for job in jobs:
-        for part in (part for part in _parts(job) if part not in known):
+        for part in (part for part in _parts(job) if part not in tried):
             try:
-                _try(part)
+                _build(*part)
             except InputError as error:
                 raise InputError(f"{job.name}: {error}") from None
-            known.add(part)
+            tried.add(part)
 
 
-def _parts(job: CameraJob) -> Iterator[_Part]:
-    if job.source.kind == "gstreamer":
-        yield _Part("source", job.source.target)
-    yield from (_Part("output", output.target) for output in job.outputs if output.kind == "gstreamer")
+def _parts(job: CameraJob) -> Iterator[tuple[str, str]]:
+    """Its codec and its pipelines, each after its role."""
+    ends = [("source", job.source), *(("output", output) for output in job.outputs)]
+    yield from ((role, end.target) for role, end in ends if isinstance(end, Gstreamer))
     if job.encoder_pipeline is not None:
-        yield _Part("encoder", job.encoder_pipeline)
+        yield "encoder", job.encoder_pipeline
     elif job.encoding.codec:
-        yield _Part("codec", job.encoding.codec)
+        yield "codec", job.encoding.codec
 
 
-def _try(part: _Part) -> None:
-    if part.kind == "codec":
+def _build(role: str, text: str) -> None:
+    if role == "codec":
         picture = Frame((np.zeros((360, 640, 3), np.uint8),))
-        PacketEncoder(picture, DEFAULT_RATE, EncoderSettings(part.text), lambda _: None).close()
+        PacketEncoder(picture, DEFAULT_RATE, EncoderSettings(text), lambda _: None).close()
         return
-    with closing(Pipeline.unstarted(part.kind, part.text)) as pipeline:
+    with closing(Pipeline.unstarted(role, text)) as pipeline:
         pipeline.finish()
         if isinstance(failure := pipeline.failure(), InputError):
             raise failure

@@ -9,6 +9,7 @@ from dataclasses import fields, replace
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.redaction import redact
 from unhaze.runtime.config.jobs import ANY_PORT, CameraJob, FileJob, Job, Plan, Reloads
+from unhaze.runtime.io.checks import check_plan
 from unhaze.runtime.live.camera import check_camera
 from unhaze.runtime.live.preflight import preflight
 from unhaze.runtime.live.site import Site, connection_settings
@@ -108,6 +109,7 @@ class Reloader:
                 f"{plan.config}: a camera on stdin or stdout cannot stop or start now; undo that, or restart"
             )
         _check_names(self.plan, plan)
+        check_plan(plan)
         files = {status.name for status in self._registry if status.is_file}
         at_first = list(map(_as_written, self._first.jobs))
         for job in plan.jobs:

@@ -54,7 +54,7 @@ class Session:
     def add(self, cameras: list[Camera]) -> None:
         with self._lock:
             for camera in () if self._closed else cameras:
-                name, source = camera.job.name, SOURCES[camera.job.source.kind]
+                name, source = camera.job.name, SOURCES[type(camera.job.source)]
                 reader = "closing reader" if source.needs_closing else "reader"
                 start = partial(self._start, camera=camera)
                 self._threads[camera] = [
@@ -102,7 +102,7 @@ class Session:
         if stop.is_set():
             return
         for camera in (camera for camera in cameras if camera not in self._leaving):
-            for report in (sink.report() for sink in camera.sinks if sink.output.endpoint.kind != "file"):
+            for report in (sink.report() for sink in camera.sinks if not sink.output.is_recording):
                 if report.state != "writing":
                     raise UnhazeError(
                         f"{report.output}: is incomplete, with {report.frames_written} frames written; "
@@ -117,7 +117,7 @@ class Session:
             raise UnhazeError(f"{'; '.join(self._losses.values())}; check the disk's room and speed")
 
     def _note_losses(self, camera: Camera) -> None:
-        for sink in (sink for sink in camera.sinks if sink.output.endpoint.kind == "file"):
+        for sink in (sink for sink in camera.sinks if sink.output.is_recording):
             report = sink.report()
             if lost := sink.offered - report.frames_written:
                 counts = f"{report.frames_written} frames written and {lost} lost"

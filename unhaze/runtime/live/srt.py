@@ -14,8 +14,9 @@ from functools import cache
 from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError
 from unhaze.base.threads import POLL_SECONDS
-from unhaze.runtime.config.endpoints import Address, Endpoint
+from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.srt import srt_settings
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.live.faults import PATH_RETRY_SECONDS, Fault, silence
 
 ADVICE = "run `sudo apt install libsrt1.5-gnutls` (on Ubuntu 22.04, libsrt1.4-gnutls)"
@@ -49,7 +50,7 @@ class Connection(Closing):
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self.failure = Fault("it closed the connection")  # why `read` gave out
-        self._srt, settings = library(), srt_settings(endpoint)
+        self._srt, settings = library(), srt_settings(endpoint.target, endpoint.label)
         self._pending, self._buffer, self._ended = b"", ctypes.create_string_buffer(_LONGEST_MESSAGE), False
         address, self._latency_ms = _socket_address(settings.address), settings.latency_ms
         self._socket = self._srt.srt_create_socket()

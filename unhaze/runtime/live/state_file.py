@@ -108,10 +108,8 @@ def _read(path: Path) -> _State:
         check_input(path)
         return parse_json(_State, path.read_bytes(), path)
     except InputError as error:
-        cause = str(error).removesuffix("; make it again").removesuffix("; copy or record it again")
-        raise InputError(
-            f"{cause}; it is to keep what is set on the page, so move it away or name another with --state"
-        ) from None
+        advice = "it is to keep what is set on the page, so move it away or name another with {--state}"
+        raise InputError.about("{error} (" + advice + ")", error=error) from None
 
 
 def _key(job: CameraJob) -> str:

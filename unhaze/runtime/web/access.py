@@ -5,7 +5,7 @@ import secrets
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from unhaze.runtime.config.endpoints import Address
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.web.assets import ASSETS
 
 _HEADERS = {

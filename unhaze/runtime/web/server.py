@@ -17,7 +17,7 @@ from unhaze.base.documents import parse_json
 from unhaze.base.errors import InputError
 from unhaze.base.info import check_strength
 from unhaze.base.threads import in_background
-from unhaze.runtime.config.endpoints import Address
+from unhaze.runtime.config.urls import Address
 from unhaze.runtime.dehaze.controls import Controls
 from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.stream import StreamStatus

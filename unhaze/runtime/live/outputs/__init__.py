@@ -1,6 +1,6 @@
 """From dehazed frames to recordings, servers and pipelines, any of which may stall or fail."""
 
-from unhaze.runtime.config.endpoints import Kind
+from unhaze.runtime.config import endpoints
 from unhaze.runtime.live.outputs.broadcasts import HlsOutput, RtmpOutput, SrtOutput
 from unhaze.runtime.live.outputs.local import NumberedOutput, StdoutOutput
 from unhaze.runtime.live.outputs.pipelines import PipelineOutput
@@ -9,14 +9,14 @@ from unhaze.runtime.live.outputs.recording import Recorder
 from unhaze.runtime.live.outputs.served import ServedOutput
 from unhaze.runtime.live.outputs.sink import Output
 
-OUTPUTS: dict[Kind, type[Output]] = {
-    "file": Recorder,
-    "pipe": StdoutOutput,
-    "numbered": NumberedOutput,
-    "rtsp": Publisher,
-    "rtmp": RtmpOutput,
-    "srt": SrtOutput,
-    "hls": HlsOutput,
-    "gstreamer": PipelineOutput,
-    "served": ServedOutput,
+OUTPUTS: dict[type[endpoints.Endpoint], type[Output]] = {
+    endpoints.File: Recorder,
+    endpoints.StandardOutput: StdoutOutput,
+    endpoints.Numbered: NumberedOutput,
+    endpoints.Rtsp: Publisher,
+    endpoints.Rtmp: RtmpOutput,
+    endpoints.Srt: SrtOutput,
+    endpoints.Playlist: HlsOutput,
+    endpoints.Gstreamer: PipelineOutput,
+    endpoints.Served: ServedOutput,
 }

@@ -13,10 +13,9 @@ from unhaze.media.containers import MPEG_CLOCK
 from unhaze.media.sound.aac import Sound
 from unhaze.media.writing.muxing import Muxer, StreamMuxer
 from unhaze.media.writing.packets import Packet
-from unhaze.runtime.config.endpoints import TRUST_ANY, Endpoint
+from unhaze.runtime.config.endpoints import TRUST_ANY, Endpoint, Playlist
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.config.names import segment_prefix
-from unhaze.runtime.config.tls import url_options
+from unhaze.runtime.io.tls import url_options
 from unhaze.runtime.live import srt
 from unhaze.runtime.live.outputs.publisher import STALL_SECONDS, TAGS, Publisher
 
@@ -89,10 +88,10 @@ class HlsOutput(Publisher):
 
     @staticmethod
     def connect(endpoint: Endpoint, keyframe: Packet) -> Muxer:
-        playlist = Path(endpoint.target)
+        assert isinstance(endpoint, Playlist)
+        playlist, prefix = Path(endpoint.target), endpoint.segment_prefix
         playlist.parent.mkdir(parents=True, exist_ok=True)
         os.chdir(playlist.parent)  # FFmpeg would take a % in a folder's name for a pattern.
-        prefix = segment_prefix(playlist)
         for earlier in Path().glob(f"{prefix}*"):
             if re.fullmatch(rf"{prefix}\d+\.ts(\.tmp)?", earlier.name):
                 earlier.unlink(missing_ok=True)

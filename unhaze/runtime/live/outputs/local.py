@@ -7,7 +7,7 @@ from unhaze.base.errors import UnhazeError
 from unhaze.base.files import write_bytes
 from unhaze.media.writing.encoding import VideoEncoder
 from unhaze.media.writing.stdout import Stdout
-from unhaze.runtime.config.endpoints import Endpoint
+from unhaze.runtime.config.endpoints import Endpoint, Numbered
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.outputs.sink import Output, RawFrame
@@ -44,16 +44,16 @@ class NumberedOutput(Output):
     encoded = False
     backlog_seconds = 1.0
 
-    def __init__(self, endpoint: Endpoint, job: CameraJob) -> None:
+    def __init__(self, endpoint: Numbered, job: CameraJob) -> None:
         from unhaze.media.writing.pictures import PictureEncoder
 
         super().__init__(endpoint, job)
-        self._encoder = PictureEncoder(endpoint.pattern)
+        self._pattern, self._encoder = endpoint.pattern, PictureEncoder(endpoint.pattern)
         self._last = max(endpoint.pattern.existing(), default=0)
 
     def write(self, item: RawFrame) -> None:
         try:
-            write_bytes(self.endpoint.pattern.path(self._last + 1), self._encoder.encode(item.frame))
+            write_bytes(self._pattern.path(self._last + 1), self._encoder.encode(item.frame))
         except UnhazeError as error:
             raise Fault(str(error)) from None
         self._last += 1

@@ -15,7 +15,7 @@ from unhaze.media.sound.aac import Sound
 from unhaze.media.writing.muxing import Muxer, StreamMuxer
 from unhaze.media.writing.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint
-from unhaze.runtime.config.tls import url_options
+from unhaze.runtime.io.tls import url_options
 from unhaze.runtime.live.children import reap, spawn
 from unhaze.runtime.live.faults import Fault, explain, silence
 from unhaze.runtime.live.outputs.sink import Output

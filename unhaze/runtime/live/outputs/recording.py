@@ -18,7 +18,7 @@ from unhaze.media.containers import MPEG_CLOCK
 from unhaze.media.sound.aac import Sound
 from unhaze.media.writing.muxing import Muxer
 from unhaze.media.writing.packets import Packet
-from unhaze.runtime.config.endpoints import Endpoint
+from unhaze.runtime.config.endpoints import Endpoint, File
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.outputs.retention import Archive, seal, stamp
@@ -38,7 +38,7 @@ _EXPIRY_SECONDS = 60
 class Recorder(Output):
     """Writes to its path, or, in segments or if a file there is kept, to that name with the UTC time."""
 
-    backlog_seconds = 4.0
+    is_recording, backlog_seconds = True, 4.0
 
     def __init__(self, endpoint: Endpoint, job: CameraJob) -> None:
         super().__init__(endpoint, job)
@@ -200,8 +200,10 @@ class Recorder(Output):
 @contextmanager
 def retaining(jobs: list[CameraJob]) -> Iterator[None]:
     """For the length of a `with` block, old segments of these cameras go although the cameras do not run."""
-    files = [(job, out) for job in jobs if job.has_retention for out in job.outputs if out.kind == "file"]
-    sinks = [Sink(job.name, Recorder(out, job)) for job, out in files]
+    recorders = [
+        (job.name, Recorder(File.at(p), job)) for job in jobs if job.has_retention for p in job.files
+    ]
+    sinks = [Sink(name, recorder) for name, recorder in recorders]
     tasks = [in_background("deleting old segments", sink.run) for sink in sinks]
     try:
         yield

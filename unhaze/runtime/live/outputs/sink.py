@@ -37,6 +37,7 @@ class Output(ABC):
     """It opens at its first write. Its sink gives it a thread, so it may block."""
 
     encoded = True  # whether it takes each `Packet` and `Sound`, or each `RawFrame`
+    is_recording = False  # whether each frame that it misses makes the run fail
     backlog_seconds = 2.0  # how far it may fall behind before it misses frames
     # How long writes must succeed after a fault. A full disk takes a header now and then.
     recovery_seconds = 1.5

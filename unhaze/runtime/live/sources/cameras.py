@@ -14,7 +14,7 @@ from unhaze.media.reading.decoding import Decoder, open_input
 from unhaze.media.reading.tracks import main_sound
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.config.tls import url_options
+from unhaze.runtime.io.tls import url_options
 from unhaze.runtime.live import gstreamer
 from unhaze.runtime.live.faults import REFUSED_RETRY_SECONDS, Fault, explain, silence
 from unhaze.runtime.live.sound import SoundInput

@@ -12,8 +12,8 @@ import av
 from unhaze.media.reading.clips import Clip
 from unhaze.media.reading.clock import Pacer
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.config.clips import open_source
 from unhaze.runtime.config.jobs import CameraJob
+from unhaze.runtime.io.clips import open_source
 from unhaze.runtime.live.sound import SoundInput
 from unhaze.runtime.live.sources.source import Source
 
@@ -25,7 +25,7 @@ class ClipSource(Source):
 
     @classmethod
     def check(cls, job: CameraJob) -> None:
-        if job.source.kind != "pipe":  # which can be read only once
+        if not job.source.is_pipe:  # which can be read only once
             with open_source(job) as clip:
                 next(clip.frames())
 
@@ -41,7 +41,7 @@ class ClipSource(Source):
                     end = frame.time + 1 / self.rate
                 if clip.damage and not turn:
                     log.warning("%s: %s; what plays is repeated", clip.name, clip.damage)
-            if not self.job.loop or self.job.source.kind == "pipe":
+            if not self.job.loop or self.job.source.is_pipe:
                 return
 
     def decode(self, packet: Frame) -> list[Frame]:

@@ -13,7 +13,7 @@ from unhaze.media.reading.clock import CameraClock
 from unhaze.media.reading.decoding import DEFAULT_RATE
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.config.tls import check_trust
+from unhaze.runtime.io.tls import check_trust
 from unhaze.runtime.live.faults import RETRY_SECONDS, Fault, Retries
 from unhaze.runtime.live.queues import FrameQueue, KeyframeQueue
 from unhaze.runtime.live.sound import SoundRelay
@@ -36,6 +36,7 @@ class Feed:
         self.sound = SoundRelay(job.name)
         self.stopped = threading.Event()
         self.found_file = False  # It then gave nothing, and the URL is for a file job.
+        self.fault: Fault | None = None  # the latest
         self._job, self._status = job, status
         self._packets = KeyframeQueue[tuple[Source, Any]](self._count_skipped, skip_age=0.25, max_age=2.0)
         self._frames = FrameQueue[Frame](lambda count: status.meter.count("frames_dropped", count))
@@ -66,7 +67,7 @@ class Feed:
         self._packets.close(discard=True)
 
     def _receive(self) -> None:
-        while source := connect(SOURCES[self._job.source.kind], self._job, self._note, self.stopped):
+        while source := connect(SOURCES[type(self._job.source)], self._job, self._note, self.stopped):
             try:
                 with closing(source):
                     self.found_file = source.is_file and bool(self._job.as_file) and not self._was_live
@@ -101,7 +102,7 @@ class Feed:
         if fault.state == "wrong path" and self._was_live:
             fault = Fault("the server has no stream at its path for now", retry_after=2 * RETRY_SECONDS)
         with self._lock:
-            self._current = None
+            self._current, self.fault = None, fault
             self._enter(fault.state, fault.notice)
         return self._retries.after(fault)
 
@@ -153,7 +154,7 @@ def camera_frames(job: CameraJob) -> Generator[Frame, None, None]:
     check_trust(job.source)
     clock = CameraClock()
     try:
-        with closing(SOURCES[job.source.kind](job)) as source:
+        with closing(SOURCES[type(job.source)](job)) as source:
             for packet, _ in source.read():
                 yield from (
                     _placed(frame, source, clock, time.monotonic()) for frame in source.decode(packet)

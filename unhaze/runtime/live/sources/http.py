@@ -20,8 +20,7 @@ from unhaze.media.containers import HEIF_BRANDS
 from unhaze.media.reading.clock import Pacer
 from unhaze.media.reading.decoding import open_input
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.config.playlists import Remote
-from unhaze.runtime.config.remote import is_true_length
+from unhaze.runtime.io.http import Remote, is_true_length
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.sources.cameras import FfmpegSource
 

@@ -1,4 +1,4 @@
-"""Opening an HTTP URL that may be a playlist. FFmpeg would fetch its parts without checking certificates."""
+"""Opening an HTTP URL. If it is a playlist, FFmpeg would fetch its parts without checking certificates."""
 
 import errno
 import http.client
@@ -15,13 +15,29 @@ from av.container import InputContainer
 
 from unhaze.media.reading.decoding import open_input
 from unhaze.runtime.config.endpoints import Endpoint
-from unhaze.runtime.config.tls import Untrusted, certificate_problem, client_context, url_options
+from unhaze.runtime.io.tls import Untrusted, certificate_problem, client_context, url_options
 
 HLS = b"#EXTM3U"
 # The rest open further URLs, and only for HLS does FFmpeg let us do that in its place.
 _SINGLE_FILES = ",".join(sorted(av.formats_available - {"hls", "dash", "imf", "concat"}))
 _BLOCK_BYTES = 32768
 _REDIRECT_SECONDS = 5.0
+
+
+def is_true_length(size: int | None) -> bool:
+    # Cameras that must state a length give the largest that they can think of.
+    return size is not None and size > 0 and size not in (2**30, 2**31 - 1, 2**32 - 1, 2**63 - 1)
+
+
+def has_length(source: Endpoint, options: dict[str, str], timeout: float) -> bool | None:
+    """None if nothing is there. False also if the server does not answer: it is then tried as a camera."""
+    try:
+        with av.open(source.target, "r", "data", url_options(source) | options, timeout=timeout) as answer:
+            return is_true_length(answer.size)
+    except av.HTTPNotFoundError:
+        return None
+    except (av.FFmpegError, OSError):
+        return False
 
 
 class Remote:

@@ -4,16 +4,17 @@ import threading
 from contextlib import AbstractContextManager, nullcontext
 
 from unhaze.media.reading.clips import Clip, open_clip
+from unhaze.runtime.config.endpoints import Numbered
 from unhaze.runtime.config.jobs import Job
 
 
 def open_source(job: Job, stop: threading.Event | None = None) -> AbstractContextManager[Clip]:
     """`stop` ends a wait for stdin. What a video file does not need is not imported."""
-    if job.source.kind == "pipe":
+    if job.source.is_pipe:
         from unhaze.media.reading.stdin import open_stdin
 
         return open_stdin(stop or threading.Event())
-    if job.source.kind == "numbered":
+    if isinstance(job.source, Numbered):
         from unhaze.media.reading.numbered import NumberedClip
 
         return nullcontext(NumberedClip(job.source.pattern, job.fps))

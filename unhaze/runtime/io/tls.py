@@ -26,7 +26,7 @@ def url_options(endpoint: Endpoint) -> dict[str, str]:
 
     Plain URLs need them too, because they may redirect. This may make a short connection of its own.
     """
-    if endpoint.kind not in ("rtsp", "http", "rtmp"):
+    if not endpoint.uses_tls:
         return {}
     if endpoint.trust.value == TRUST_ANY:
         return {"tls_verify": "0"}
@@ -36,7 +36,7 @@ def url_options(endpoint: Endpoint) -> dict[str, str]:
 
 def check_trust(endpoint: Endpoint) -> None:
     """Refuse a file that holds no certificate, where FFmpeg would just trust nobody."""
-    if endpoint.trust.value in (None, TRUST_ANY) or endpoint.kind not in ("rtsp", "http", "rtmp", "mqtt"):
+    if endpoint.trust.value in (None, TRUST_ANY) or not endpoint.uses_tls:
         return
     check_input(path := Path(str(endpoint.trust.value)))
     try:

@@ -1,0 +1,1 @@
+"""Reaching what a job names, for files and cameras alike: servers, clips and the disk."""
