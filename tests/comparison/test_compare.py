@@ -221,7 +221,7 @@ def test_an_engine_is_compared_and_traced_in_its_graph(cli, trt_double, weights,
     failed(result, json.loads(result.out), "no layer of its graph is at fault")
 
 
-def test_bad_input_is_refused_and_an_earlier_report_stays(cli, good_graph, tmp_path, monkeypatch):
+def test_bad_input_is_refused_and_a_file_of_the_reports_name_stays(cli, good_graph, tmp_path, monkeypatch):
     (report := tmp_path / "report.html").write_text("earlier")
     (cut := tmp_path / "cut.onnx").write_bytes(good_graph.read_bytes()[:5000])
     onnx.save(onnx.ModelProto(ir_version=10), foreign := tmp_path / "foreign.onnx")

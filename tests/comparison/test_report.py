@@ -230,8 +230,35 @@ def test_a_failure_shows_its_cause_and_where_the_nan_is(open_report, graph, tmp_
     assert (pictures(page.locator(".exhibit"))[2] == NOT_FINITE[::-1]).all(axis=2).any()
 
 
-@given(st.lists(st.none() | st.floats(-200, 200), min_size=1), st.none() | st.floats(1, 100))
+# The labels of charts that touch another label or a dot.
+OVERLAPS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
+    const all = [...svg.querySelectorAll("text, circle")].map(part => [part, part.getBoundingClientRect()]);
+    return all.filter(([text, a]) => text.tagName == "text" && all.some(([other, b]) =>
+        other != text && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom
+    )).map(([text]) => text.textContent);
+})"""
+
+
+def test_whole_frames_show_each_check_and_no_labels_overlap(open_report, cli, weights, tmp_path):
+    assert cli("build", "--model", weights, "--size=64x48", "-o", tmp_path / "m.onnx").status == 0
+    (tmp_path / "tree").mkdir()
+    for number in range(14):
+        save_pictures(tmp_path / "tree" / str(number), [scene(number)])
+    broken = scale_input(onnx.load(tmp_path / "m.onnx"), "Conv", 1, 1.02)
+    page, found = open_report(broken, source=tmp_path / "tree")
+    checks = {name: (text, verdict) for name, text, verdict in rows(page, "checks")}
+    assert checks["Haze"] == (f"off by {found['haze_error']:.4f} (must be within 0.05)", "pass")
+    assert checks["Network inside"] == (f"{found['network_psnr']:.1f} dB (must reach 70)", "FAIL")
+    for width in (360, 900):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate(OVERLAPS) == []
+
+
+@given(
+    st.lists(st.sampled_from([None, np.inf]) | st.floats(-200, 200), min_size=1),
+    st.none() | st.floats(1, 100),
+)
 def test_any_figures_fit_inside_a_chart_with_distinct_ticks(values, limit):
     chart = lay_out([Point("", value) for value in values], limit)
     assert all(0 <= mark.x <= 100 and 0 <= mark.y <= 100 for mark in chart.marks)
-    assert 2 <= len(chart.ticks) == len({text for text, _ in chart.ticks}) <= 9
+    assert 2 <= len(chart.ticks) == len({text for text, _ in chart.ticks}) <= 10

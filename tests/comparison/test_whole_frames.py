@@ -5,10 +5,13 @@ import json
 import numpy as np
 import onnx
 import pytest
+import skimage.data
 
+from tests.calibration.toys import save_pictures
+from tests.comparison.faults import scale_input
 from unhaze.base.info import FrameInfo, Size
 from unhaze.builder.frame import whole_frame
-from unhaze.export.graphs import lower
+from unhaze.export.graphs import lower, make_graph
 
 
 @pytest.mark.parametrize(
@@ -62,3 +65,60 @@ def test_a_fault_in_any_part_fails(compare, graph, tensor, amount, cause):
     result, found = compare(nudged(whole, tensor, amount))
     assert result.status == 1
     assert cause in found["cause"]
+
+
+def default_graph():
+    return whole_frame(make_graph(lowering="portable"), FrameInfo(size=Size(128, 128)), "guided")
+
+
+@pytest.fixture
+def clear_air(tmp_path):
+    return save_pictures(tmp_path / "clear", [skimage.data.stereo_motorcycle()[0][::4, ::4, ::-1]])
+
+
+def test_clear_footage_is_also_compared_in_drawn_fog(compare, clear_air):
+    result, found = compare(default_graph(), model=None, source=clear_air)
+    assert result.status == 0
+    (frame,) = found["frames"]
+    assert frame["fogged"] and frame["dehazed"]
+    assert 70 < frame["psnr"] < 160
+
+
+def test_a_broken_network_fails_on_clear_footage(compare, clear_air, cli, trt_double, tmp_path):
+    broken = scale_input(default_graph(), "Conv", 1, 0.5, layer="tail")
+    result, found = compare(broken, model=None, source=clear_air)
+    assert (result.status, found["first_layer"]) == (1, "tail")
+    assert found["network_psnr"] < found["network_tolerance"]
+    assert cli("build", "--model", tmp_path / "model.onnx", "-o", tmp_path / "m.engine").status == 0
+    result = cli("compare", tmp_path / "m.engine", clear_air)
+    assert result.status == 1
+    assert "in drawn fog is at" in result.err
+
+
+def test_it_never_passes_when_nothing_was_dehazed(cli, tmp_path):
+    onnx.save(default_graph(), path := tmp_path / "m.onnx")
+    black = save_pictures(tmp_path / "black", [np.zeros((64, 96, 3), np.uint8)])
+    result = cli("compare", path, black)
+    assert result.status == 1
+    assert "nothing was tested" in result.err
+    assert "identical" in result.out
+    assert "160" not in result.out.replace(str(tmp_path), "").partition("latency")[0]
+
+
+def test_identical_frames_stay_out_of_the_mean(compare, clear_air, tmp_path):
+    save_pictures(clear_air / "night", [np.zeros((64, 96, 3), np.uint8)])
+    _, found = compare(default_graph(), "--report", tmp_path / "m.html", model=None, source=clear_air)
+    assert '<td class="number">identical</td>' in (tmp_path / "m.html").read_text()
+    differing, black = found["frames"]
+    assert (black["identical"], black["psnr"], found["identical_frames"]) == (True, None, 1)
+    assert found["psnr"] == differing["psnr"]
+
+
+def test_a_run_with_no_verdict_leaves_no_earlier_one_in_its_place(cli, compare, graph, tmp_path):
+    compare(graph, "--report", report := tmp_path / "m.html")
+    passed = report.read_bytes()
+    result = cli("compare", tmp_path / "model.onnx", tmp_path / "absent.mp4", "--report", report)
+    result.refused("no such file")
+    assert not report.exists()
+    assert "m.earlier.html" in result.err
+    assert (tmp_path / "m.earlier.html").read_bytes() == passed

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from unhaze.comparison.checks import checks, in_decibels
     from unhaze.comparison.compare import compare
 
     result = compare(
@@ -50,9 +51,14 @@ def run(args: argparse.Namespace) -> int:
         for source in result.sources:
             damage = f"; it {source.damage}" if source.damage else ""
             print(f"    {source.name}: {source.coverage}{damage}")
+        if result.fogged_frames:
+            print(f"  in drawn fog   {result.fogged_frames} of them, since clear air is left alone")
+        if result.identical_frames:
+            print(f"  identical      {result.identical_frames} of them, which the mean PSNR leaves out")
+        for check in checks(result):
+            print(f"  {check.name:15}{check.found} ({check.required})")
         if result.psnr is not None:
-            print(f"  PSNR           {result.psnr:.1f} dB")
-            print(f"  worst frame    {result.worst_psnr:.1f} dB (must reach {result.tolerance:g})")
+            print(f"  PSNR           {in_decibels(result.psnr)}")
             print(f"  SSIM           {result.ssim:.6f}")
             print(f"  largest error  {result.max_error:.2g} (white is 1)")
         print(f"  latency        {result.model.median_ms:.1f} ms in {result.model.software}")

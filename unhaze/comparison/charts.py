@@ -6,11 +6,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 MAX_STEPS = 5
+# The least distance between two groups' labels.
+LABEL_SPACING = 10
 
 
 class Point(NamedTuple):
     label: str
-    value: float | None  # None: not finite
+    value: float | None  # None: NaN; infinite: identical
     group: int = 0  # a line joins neighbours of one group
 
 
@@ -28,27 +30,32 @@ class Chart(NamedTuple):
     limit_y: float | None
 
     @property
-    def groups(self) -> list[tuple[int, float, float]]:
-        """Each group, with its left edge and its width."""
-        each = 100 / len(self.marks)
-        runs = (list(run) for _, run in groupby(self.marks, lambda mark: mark.point.group))
-        return [
-            (run[0].point.group, round(run[0].x - each / 2, 2), round(len(run) * each, 2)) for run in runs
-        ]
+    def groups(self) -> list[tuple[int | None, float, float]]:
+        """Each group's label, if there is room for it, its left edge and its width."""
+        each, labelled, groups = 100 / len(self.marks), -math.inf, []
+        for group, run in groupby(self.marks, lambda mark: mark.point.group):
+            marks = list(run)
+            left, width = marks[0].x - each / 2, len(marks) * each
+            if has_room := left + width / 2 - labelled >= LABEL_SPACING * len(str(group)):
+                labelled = left + width / 2
+            groups.append((group if has_room else None, round(left, 2), round(width, 2)))
+        return groups
 
 
 def lay_out(points: Sequence[Point], limit: float | None = None) -> Chart:
-    """Points under `limit` are bad. So are those that are not finite, which get a row at the bottom."""
-    finite = [point.value for point in points if point.value is not None]
+    """Points under `limit` are bad. So is NaN, which gets the bottom row, as infinity gets the top one."""
+    finite = [point.value for point in points if point.value is not None and point.value < math.inf]
     values = (finite or [0, 1]) + ([] if limit is None else [limit])
     step = _round_step(max(max(values) - min(values), 1e-6 * abs(max(values)), 1e-7))
     first = math.floor(min(values) / step)
     last = max(math.ceil(max(values) / step), first + 1)
     decimals = max(0, -math.floor(math.log10(step)))
-    nan_row = [("NaN", 100.0)] if len(finite) < len(points) else []
+    nan_row = [("NaN", 100.0)] if any(point.value is None for point in points) else []
+    top_row = [("identical", 0.0)] if any(point.value == math.inf for point in points) else []
+    top, bottom = last + len(top_row), first - len(nan_row)
 
     def height(value: float | None) -> float:
-        return 100 if value is None else round(100 * (last - value / step) / (last - first + len(nan_row)), 2)
+        return 100 if value is None else round(100 * max(top - value / step, 0) / (top - bottom), 2)
 
     def is_bad(value: float | None) -> bool:
         return value is None or (limit is not None and value < limit)
@@ -59,6 +66,7 @@ def lay_out(points: Sequence[Point], limit: float | None = None) -> Chart:
             for place, point in enumerate(points)
         ],
         ticks=nan_row
+        + top_row
         + [(f"{tick * step:.{decimals}f}", height(tick * step)) for tick in range(first, last + 1)],
         limit=limit,
         limit_y=None if limit is None else height(limit),

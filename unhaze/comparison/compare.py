@@ -12,13 +12,14 @@ from unhaze.base.catalog import find_model, retired_weights
 from unhaze.base.errors import InputError, require
 from unhaze.base.files import check_output
 from unhaze.base.info import ModelInfo
+from unhaze.comparison.checks import in_decibels
 from unhaze.comparison.layers import Trace, trace_layers
 from unhaze.comparison.probe import Probe
-from unhaze.comparison.report import write_report
-from unhaze.comparison.result import Comparison, FrameScore, Side, SourceScore, by_psnr
+from unhaze.comparison.report import set_aside, write_report
+from unhaze.comparison.result import Comparison, FrameScore, Side, SourceScore, by_psnr, rank
 from unhaze.comparison.scoring import Exhibit, Scorer
 from unhaze.comparison.subject import describe_backend, describe_cpu, find_graph, find_subject, find_weights
-from unhaze.comparison.tolerance import HAZE_TOLERANCE, tolerance
+from unhaze.comparison.tolerance import HAZE_TOLERANCE, network_tolerance, tolerance
 from unhaze.export.graphs import read_graph
 from unhaze.runtime.backends import open_backend
 from unhaze.runtime.backends.base import GraphBackend
@@ -39,6 +40,22 @@ def compare(
     report: Path | None = None,
 ) -> Comparison:
     """Compare an .onnx or .engine file with `model`, by default the preset that it was built from."""
+    try:
+        return _compare(path, sources, model, backend, frames, report)
+    except BaseException:
+        if report:
+            set_aside(report)
+        raise
+
+
+def _compare(
+    path: str | Path,
+    sources: Sequence[str | Path],
+    model: str | Path | None,
+    backend: str,
+    frames: int,
+    report: Path | None,
+) -> Comparison:
     subject = find_subject(path)
     if not sources:
         raise InputError("there is nothing to compare on; name a video, a folder of pictures or a camera")
@@ -58,24 +75,36 @@ def compare(
         graph, emulator = runner.graph, None
         if subject.graph and not runner.on_gpu and graph.precision != "fp32":
             emulator = Probe(read_graph(subject.graph))
-        scorer = Scorer(runner, emulator, reference)
+        comparable = proto if info.architecture == reference.info.architecture else None
+        network = Probe(comparable) if comparable and subject.graph and graph.frame else None
+        scorer = Scorer(runner, emulator, network, reference)
         scorer.run(plan)
 
-    worst, limit = scorer.worst[0], tolerance(graph)
+    worst, inner, limit = scorer.worst[0], scorer.worst_network, tolerance(graph)
+    output_fails = by_psnr(worst.score) < limit
+    failing_network = inner if inner and rank(inner.score.network_psnr) < network_tolerance(graph) else None
     trace = Trace([], None, None)
-    if proto and info.architecture == reference.info.architecture:
-        trace = trace_layers(proto, reference, network_input([worst.frame], graph.size))
-    parts = _weights_fault(info, reference) or (
-        _output_fault(worst, limit, trace, runner) if by_psnr(worst.score) < limit else None
-    )
+    if comparable:
+        traced = worst if output_fails else failing_network or worst
+        trace = trace_layers(comparable, reference, network_input([traced.frame], graph.size))
+    parts = _weights_fault(info, reference)
+    if output_fails:
+        parts = parts or _output_fault(worst, limit, trace, runner)
+    if failing_network:
+        parts = parts or _network_fault(failing_network.score, network_tolerance(graph), trace)
     if graph.frame:
-        parts = parts or _fault_within(trace if subject.graph else None, scorer.frames)
+        parts = parts or _haze_fault(scorer.frames) or _unexercised(scorer.frames)
     cause = parts or _unread(scorer.sources)
+    differing = [score.psnr for score in scorer.frames if not score.identical]
     result = Comparison(
         passed=cause is None,
         cause=cause,
         tolerance=limit,
-        psnr=_over(fmean, (score.psnr for score in scorer.frames)),
+        psnr=_over(fmean, differing) if differing else math.inf,
+        identical_frames=len(scorer.frames) - len(differing),
+        haze_error=_over(max, (score.haze_error for score in scorer.frames)),
+        network_psnr=inner.score.network_psnr if inner else None,
+        network_tolerance=network_tolerance(graph) if inner else None,
         ssim=_over(fmean, (score.ssim for score in scorer.frames)),
         worst_psnr=worst.score.psnr,
         max_error=_over(max, (score.max_error for score in scorer.frames)),
@@ -138,21 +167,33 @@ def _weights_fault(info: ModelInfo, reference: "Reference") -> str | None:
     )
 
 
-def _fault_within(trace: Trace | None, frames: list[FrameScore]) -> str | None:
-    """What the looser tolerance of whole frames would let through."""
-    if trace and trace.first:
-        return f"its network parts from PyTorch at layer {trace.first.name}; build it again"
-    worst = max(frames, key=lambda score: score.haze_error or 0)
-    if (worst.haze_error or 0) > HAZE_TOLERANCE:
-        return (
-            f"its haze is off by {worst.haze_error:.2f} on frame {worst.index} of {worst.source}; "
-            "build it again"
-        )
-    return None
+def _network_fault(score: FrameScore, limit: float, trace: Trace) -> str:
+    where = f" at layer {trace.first.name}" if trace.first else ""
+    return (
+        f"its network parts from PyTorch{where}, and is at {in_decibels(score.network_psnr)} "
+        f"on frame {score.index} of {score.source}, where it must reach {limit:g}; build it again"
+    )
+
+
+def _haze_fault(frames: list[FrameScore]) -> str | None:
+    worst = max(frames, key=lambda score: math.inf if score.haze_error is None else score.haze_error)
+    if worst.haze_error is not None and worst.haze_error <= HAZE_TOLERANCE:
+        return None
+    fault = "is NaN" if worst.haze_error is None else f"is off by {worst.haze_error:.2f}"
+    return f"its haze {fault} on frame {worst.index} of {worst.source}; build it again"
+
+
+def _unexercised(frames: list[FrameScore]) -> str | None:
+    if any(score.dehazed for score in frames):
+        return None
+    return (
+        "nothing was tested, since PyTorch dehazes none of the sampled frames, even with fog drawn on them; "
+        "compare on footage of fog"
+    )
 
 
 def _output_fault(worst: Exhibit, limit: float, trace: Trace, runner: GraphBackend) -> str:
-    frame = f"frame {worst.score.index} of {worst.score.source}"
+    frame = f"frame {worst.score.index} of {worst.score.source}{' in drawn fog' * worst.score.fogged}"
     if not np.isfinite(worst.expected).all():
         return f"PyTorch itself gives NaN or infinity on {frame}; the weights are at fault, so use others"
     if worst.score.psnr is None:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import onnx
 
-from unhaze.base.metrics import psnr
 from unhaze.comparison.probe import Probe
-from unhaze.comparison.result import LayerScore
+from unhaze.comparison.result import LayerScore, rank
+from unhaze.comparison.scoring import agreement
 from unhaze.comparison.tolerance import LAYER_FLOOR, tolerance
 from unhaze.export.graphs import graph_info
 from unhaze.export.ports import OUTPUT
@@ -45,7 +45,7 @@ def trace_layers(proto: onnx.ModelProto, reference: "Reference", image: Images) 
 
     reference.watch(image, score)
     actual, expected = clip_output(values[OUTPUT][:1]), clip_output(reference.infer(image))
-    if np.isfinite(actual - expected).all() and psnr(actual, expected, 1) >= tolerance(graph_info(proto)):
+    if rank(agreement(actual, expected)) >= tolerance(graph_info(proto)):
         return Trace(layers, None, None)
     floor = LAYER_FLOOR[graph_info(proto).precision]
     remarks = _range_remarks(proto, peaks)
@@ -68,9 +68,7 @@ def _module_outputs(proto: onnx.ModelProto) -> dict[str, str]:
 
 
 def _snr(actual: Images, expected: Images) -> float | None:
-    if not (np.isfinite(actual).all() and np.isfinite(expected).all()):
-        return None
-    return psnr(actual, expected, peak=math.sqrt(np.square(expected, dtype=np.float64).mean()) or 1)
+    return agreement(actual, expected, peak=math.sqrt(np.square(expected, dtype=np.float64).mean()) or 1)
 
 
 def _steepest_fall(layers: list[LayerScore], start: float) -> LayerScore:

@@ -1,7 +1,11 @@
 """A comparison as one web page that needs no other file, no network and no script."""
 
 import base64
+import itertools
+import logging
 import math
+import os
+import re
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -11,15 +15,18 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from unhaze.base.files import write_bytes
+from unhaze.base.files import is_stream, write_bytes
 from unhaze.base.info import GraphInfo, InferenceSettings, Size
 from unhaze.comparison.charts import Point, lay_out
-from unhaze.comparison.result import Comparison, LayerScore
+from unhaze.comparison.checks import checks
+from unhaze.comparison.result import Comparison, LayerScore, rank
 from unhaze.comparison.scoring import Exhibit
 from unhaze.comparison.tolerance import LAYER_FLOOR
 from unhaze.picture.frames.frame import Frame, resize, shrink
 from unhaze.runtime.backends.base import Images
 from unhaze.runtime.dehaze.reference import ReferenceSteps, fit
+
+log = logging.getLogger(__name__)
 
 # RGB, where a value is NaN or infinite. No error map has this colour.
 NOT_FINITE = (0, 255, 255)
@@ -36,6 +43,7 @@ def write_report(result: Comparison, worst: Sequence[Exhibit], usage: InferenceS
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals["infinity"] = math.inf
 
     def by_frame(figure: str) -> list[Point]:
         return [
@@ -49,6 +57,7 @@ def write_report(result: Comparison, worst: Sequence[Exhibit], usage: InferenceS
     floor = LAYER_FLOOR[result.graph.precision]
     page = environment.get_template("report.html").render(
         result=result,
+        checks=checks(result),
         psnr=lay_out(by_frame("psnr"), limit=result.tolerance),
         ssim=lay_out(by_frame("ssim")),
         max_error=lay_out(by_frame("max_error")),
@@ -66,9 +75,34 @@ def write_report(result: Comparison, worst: Sequence[Exhibit], usage: InferenceS
     write_bytes(path, page.encode(errors="replace"))
 
 
+def is_report(path: Path) -> bool:
+    """Whether `write_report` wrote it, in this release or an earlier one."""
+    if is_stream(path):
+        return False
+    try:
+        with path.open("rb") as file:
+            head = file.read(8192)
+    except OSError:
+        return False
+    return bool(re.search(rb'<link rel="icon" href="data:,">\n<title>(PASS|FAIL): ', head))
+
+
+def set_aside(path: Path) -> None:
+    """For a run that reached no verdict: an earlier run's report must not pass for this one's."""
+    if not is_report(path):
+        return
+    names = (path.with_stem(f"{path.stem}.earlier{n if n > 1 else ''}") for n in itertools.count(1))
+    earlier = next(name for name in names if not os.path.lexists(name))
+    try:
+        path.rename(earlier)
+        log.warning("%s: this run wrote no report, and an earlier run's is now %s", path, earlier)
+    except OSError:
+        log.warning("%s: is the report of an earlier run, not of this one", path)
+
+
 def _worst_layers(result: Comparison) -> list[LayerScore]:
     """The worst first, and among equals the earliest. The layer that is blamed is always one of them."""
-    ranked = sorted(result.layers, key=lambda layer: -math.inf if layer.snr is None else layer.snr)
+    ranked = sorted(result.layers, key=lambda layer: rank(layer.snr))
     return [x for place, x in enumerate(ranked) if place < WORST_LAYERS or x.name == result.first_layer]
 
 

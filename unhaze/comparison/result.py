@@ -1,9 +1,18 @@
-"""What a comparison found. `unhaze compare --json` prints it. A figure that is not finite is None."""
+"""What a comparison found. `unhaze compare --json` prints it."""
 
 import math
+from typing import Annotated
+
+from pydantic import AllowInfNan, PlainSerializer, computed_field
 
 from unhaze.base.documents import Document, Section
 from unhaze.base.info import GraphInfo
+
+# Infinite for identical values, and None where there is a NaN. JSON has null for both.
+Decibels = Annotated[
+    Annotated[float, AllowInfNan()] | None,
+    PlainSerializer(lambda value: None if value == math.inf else value, when_used="json"),
+]
 
 
 class FrameScore(Section):
@@ -13,18 +22,33 @@ class FrameScore(Section):
     # Its place in `sources`, from 1.
     source_number: int
     index: int
-    psnr: float | None
+    psnr: Decibels
     ssim: float | None
     max_error: float | None
     # Whether the figures are those of the run with FP16 emulated, which was the worse of the two.
     emulated: bool
-    # Of a whole-frame graph: how far its reading of the haze is off.
+    # The rest are of whole frames. Whether the figures are those of a copy with fog drawn on it.
+    fogged: bool = False
+    # Whether the reference changed the frame, or that copy, by enough to put the build to the test.
+    dehazed: bool | None = None
+    # How far the reading of the haze is off.
     haze_error: float | None = None
+    # Of the network inside an .onnx file, on the frame as it is.
+    network_psnr: Decibels = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def identical(self) -> bool:
+        return self.psnr == math.inf
+
+
+def rank(decibels: float | None) -> float:
+    """A key that sorts the worst figure first."""
+    return -math.inf if decibels is None else decibels
 
 
 def by_psnr(score: FrameScore) -> float:
-    """A key that sorts the worst frame first."""
-    return -math.inf if score.psnr is None else score.psnr
+    return rank(score.psnr)
 
 
 class SourceScore(Section):
@@ -35,7 +59,7 @@ class SourceScore(Section):
     frames: int | None
     sampled: int
     damage: str | None
-    worst_psnr: float | None
+    worst_psnr: Decibels
 
     @property
     def coverage(self) -> str:
@@ -45,7 +69,12 @@ class SourceScore(Section):
 class LayerScore(Section):
     name: str
     # In dB: the power of the module's output in PyTorch over the power of the difference.
-    snr: float | None
+    snr: Decibels
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def identical(self) -> bool:
+        return self.snr == math.inf
 
 
 class Side(Section):
@@ -65,11 +94,16 @@ class Comparison(Document):
     cause: str | None
     # The PSNR that every sampled frame must reach, in dB.
     tolerance: float
-    # Means over the frames.
-    psnr: float | None
+    # Means over the frames. That of the PSNR leaves out the identical ones.
+    psnr: Decibels
     ssim: float | None
-    worst_psnr: float | None
+    worst_psnr: Decibels
     max_error: float | None
+    identical_frames: int
+    # Of whole frames, each at its worst. There is no tolerance if the network could not be measured.
+    haze_error: float | None
+    network_psnr: Decibels
+    network_tolerance: float | None
     # The first layer at which the two part, on the worst frame. None if it passed.
     first_layer: str | None
     architecture: str
@@ -83,6 +117,10 @@ class Comparison(Document):
     # The graph in which `layers` were measured, since an engine shows only its output.
     traced_in: str | None
     layers: list[LayerScore]
+
+    @property
+    def fogged_frames(self) -> int:
+        return sum(score.fogged for score in self.frames)
 
     @property
     def coverage(self) -> str:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from unhaze.base.metrics import psnr, ssim
-from unhaze.comparison.frames import FrameReference
+from unhaze.base.metrics import MAX_PSNR, psnr, ssim
+from unhaze.comparison.fog import TRANSMISSIONS, fogged
+from unhaze.comparison.frames import expected_frame
 from unhaze.comparison.probe import Probe
-from unhaze.comparison.result import FrameScore, SourceScore, by_psnr
+from unhaze.comparison.result import FrameScore, SourceScore, by_psnr, rank
+from unhaze.comparison.tolerance import FULL_EFFECT, LEAST_EFFECT
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.backends.base import GraphBackend, Images
 from unhaze.runtime.dehaze.correctors import network_input
@@ -39,18 +41,28 @@ class Exhibit(NamedTuple):
     actual: Images
 
 
-class Scorer:
-    """`emulator` runs the backend's graph with FP16 really rounded, where the backend itself does not."""
+class Run(NamedTuple):
+    """One picture through both sides."""
 
-    def __init__(self, backend: GraphBackend, emulator: Probe | None, reference: "Reference") -> None:
-        self._backend, self._emulator = backend, emulator
-        self._run: Callable[[Images], Output] = lambda images: (backend.infer(images), None)
-        self._expect: Callable[[Images], Output] = lambda images: (reference.infer(images), None)
-        if backend.graph.frame:
-            self._run, self._expect = backend.dehaze, FrameReference(reference, backend.info).dehaze
+    exhibit: Exhibit
+    haze_error: float  # NaN if a picture has one
+    effect: float  # the PSNR of the reference's output against its input
+
+
+class Scorer:
+    """`emulator` runs the backend's graph with FP16 really rounded, where the backend itself does not.
+
+    `network` runs the network inside a whole-frame graph, whose errors the graph's gate may hide.
+    """
+
+    def __init__(
+        self, backend: GraphBackend, emulator: Probe | None, network: Probe | None, reference: "Reference"
+    ) -> None:
+        self._backend, self._emulator, self._network, self._reference = backend, emulator, network, reference
         self.sources: list[SourceScore] = []
         self.frames: list[FrameScore] = []
         self.worst: list[Exhibit] = []  # the only pictures that are kept
+        self.worst_network: Exhibit | None = None
         self.seconds: list[float] = []
         self.reference_seconds: list[float] = []
 
@@ -76,32 +88,68 @@ class Scorer:
                 )
 
     def _score_frame(self, sample: Sample, source_number: int) -> None:
-        hazy = network_input([sample.frame], self._backend.working_size)
+        runs = [self._run_both(sample, source_number)]
+        exhibit = runs[0].exhibit
+        if self._backend.graph.frame:
+            for transmission in TRANSMISSIONS:
+                if runs[-1].effect > FULL_EFFECT:
+                    foggy = sample._replace(frame=fogged(exhibit.hazy, transmission))
+                    runs.append(self._run_both(foggy, source_number))
+            exhibit = self._of_whole_frame(runs)
+        self.frames.append(exhibit.score)
+        self.worst = sorted([*self.worst, exhibit], key=_by_psnr)[:EXHIBITS]
+
+    def _of_whole_frame(self, runs: list[Run]) -> Exhibit:
+        """The worst of a frame's runs, with all that is known of the frame. The first run has no fog."""
+        plain, worst = runs[0].exhibit, min((run.exhibit for run in runs), key=_by_psnr)
+        haze_error = float(np.max([run.haze_error for run in runs]))
+        score = worst.score.model_copy(
+            update={
+                "fogged": worst is not plain,
+                "dehazed": not all(run.effect > LEAST_EFFECT for run in runs),
+                "haze_error": None if math.isnan(haze_error) else haze_error,
+            }
+        )
+        if self._network:
+            small = network_input([plain.frame], self._backend.graph.size)
+            inner = agreement(_picture(self._network.output(small)), _picture(self._reference.infer(small)))
+            score = score.model_copy(update={"network_psnr": inner})
+            if not self.worst_network or rank(inner) < rank(self.worst_network.score.network_psnr):
+                self.worst_network = plain._replace(score=score)
+        return worst._replace(score=score)
+
+    def _run_both(self, sample: Sample, source_number: int) -> Run:
+        hazy = network_input([sample.frame], self._backend.graph.input_size)
         if self._backend.graph.frame:
             hazy = ((255 * hazy).round() / 255).astype(np.float32)
         output, expected_haze = _timed(self._expect, hazy, self.reference_seconds)
-        expected, candidates, hazes = _picture(output), [], []
+        expected, candidates, haze_errors = _picture(output), [], [0.0]
         for (output, haze), emulated in self._outputs(hazy):
-            hazes += [] if haze is None else [haze]
-            actual = _picture(output)
-            largest = float(np.abs(actual - expected).max())
-            finite = math.isfinite(largest)
-            score = FrameScore(
-                source=sample.source,
-                source_number=source_number,
-                index=sample.index,
-                psnr=psnr(actual, expected, 1) if finite else None,
-                ssim=ssim(actual, expected, 1) if finite else None,
-                max_error=largest if finite else None,
-                emulated=emulated,
-            )
-            candidates.append(Exhibit(score, sample.frame, hazy, expected, actual))
-        exhibit = min(candidates, key=_by_psnr)
-        if expected_haze is not None and exhibit.score.psnr is not None:
-            error = float(np.abs(np.array(hazes) - expected_haze).max())
-            exhibit = exhibit._replace(score=exhibit.score.model_copy(update={"haze_error": error}))
-        self.frames.append(exhibit.score)
-        self.worst = sorted([*self.worst, exhibit], key=_by_psnr)[:EXHIBITS]
+            if haze is not None and expected_haze is not None:
+                haze_errors.append(abs(haze - expected_haze).item())
+            candidates.append((agreement(actual := _picture(output), expected), actual, emulated))
+        decibels, actual, emulated = min(candidates, key=lambda candidate: rank(candidate[0]))
+        score = FrameScore(
+            source=sample.source,
+            source_number=source_number,
+            index=sample.index,
+            psnr=decibels,
+            ssim=None if decibels is None else ssim(actual, expected, 1),
+            max_error=None if decibels is None else float(np.abs(actual - expected).max()),
+            emulated=emulated,
+        )
+        exhibit = Exhibit(score, sample.frame, hazy, expected, actual)
+        return Run(exhibit, float(np.max(haze_errors)), psnr(expected, _picture(hazy), 1))
+
+    def _expect(self, hazy: Images) -> Output:
+        if not self._backend.graph.frame:
+            return self._reference.infer(hazy), None
+        clear, haze = expected_frame(self._reference, self._backend.info, hazy)
+        return clear, np.array(haze, np.float32)
+
+    def _run(self, images: Images) -> Output:
+        backend = self._backend
+        return backend.dehaze(images) if backend.graph.frame else (backend.infer(images), None)
 
     def _outputs(self, hazy: Images) -> Iterator[tuple[Output, bool]]:
         """All that must be right: each place in the batch, and what the graph's types promise on a GPU."""
@@ -112,6 +160,14 @@ class Scorer:
             yield (output[place : place + 1], None if haze is None else haze[place]), False
         if self._emulator:
             yield (self._emulator.output(hazy), None), True
+
+
+def agreement(actual: Images, expected: Images, peak: float = 1) -> float | None:
+    """The PSNR: infinite if they are identical, and None if either is not finite."""
+    if not (np.isfinite(actual).all() and np.isfinite(expected).all()):
+        return None
+    decibels = psnr(actual, expected, peak)
+    return math.inf if decibels >= MAX_PSNR else decibels
 
 
 def _by_psnr(exhibit: Exhibit) -> float:

@@ -9,12 +9,18 @@ UNSEEN_FRAMES = 3.0
 FLOAT_TOLERANCE = {"fp32": 70.0, "fp16": 50.0}
 # For whole frames, against `unhaze image`: the picture, and the reading of its haze, which is from 0 to 1.
 FRAME_TOLERANCE, HAZE_TOLERANCE = 40.0, 0.05
+# In dB against its input. A frame that the reference changes by less than the first is also tried in drawn
+# fog, since a gate that is half shut halves any error. By less than the second, it has tested nothing.
+FULL_EFFECT, LEAST_EFFECT = 30.0, 40.0
 # Below this SNR, a layer's error is more than the precision explains.
 LAYER_FLOOR: dict[Precision, float] = {"fp32": 70.0, "fp16": 35.0, "int8": 15.0}
 
 
+def network_tolerance(graph: GraphInfo) -> float:
+    return FLOAT_TOLERANCE.get(graph.precision, (graph.min_psnr or DEFAULT_BUDGET) - UNSEEN_FRAMES)
+
+
 def tolerance(graph: GraphInfo) -> float:
     """The PSNR that every frame must reach."""
-    budget = (graph.min_psnr or DEFAULT_BUDGET) - UNSEEN_FRAMES
-    of_network = FLOAT_TOLERANCE.get(graph.precision, budget)
+    of_network = network_tolerance(graph)
     return min(of_network, FRAME_TOLERANCE) if graph.frame else of_network

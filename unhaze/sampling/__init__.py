@@ -2,18 +2,21 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
-from unhaze.media.containers import holds_heif, is_still, list_videos
+from unhaze.base.trees import walk
+from unhaze.media.containers import holds_heif, is_still, is_video
 from unhaze.media.reading.clips import Clip, Contents, open_clip
-from unhaze.media.stills import list_stills, read_still
+from unhaze.media.stills import read_still
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.endpoints import Demo, Endpoint, parse_source
 from unhaze.runtime.config.jobs import CameraJob
@@ -62,8 +65,8 @@ def sample_frames(sources: Sequence[str | Path], count: int) -> Generator[Sample
 def plan_samples(sources: Sequence[str | Path], count: int) -> list[tuple[Source, int]]:
     """Each source with its share of `count` frames. Shares are equal as far as they can be, and never 0.
 
-    A folder's stills are one source, and each video in it is another. Files give the same frames every
-    time. A camera is watched for `CAMERA_SECONDS`, or longer if it is too slow for its share.
+    The stills of each folder or subfolder are one source, and each video is another. Files give the same
+    frames every time. A camera is watched for `CAMERA_SECONDS`, or longer if it is too slow for its share.
     """
     found = [source for named in sources for source in _open(named)]
     if len(found) > count:
@@ -80,15 +83,26 @@ def _open(named: str | Path) -> list[Source]:
         if isinstance(endpoint, Demo):
             return [_open_video(named)]
     path = Path(named)
-    if path.is_dir():
-        stills, videos = list_stills(path), list_videos(path)
-        if not (stills or videos):
-            raise InputError(f"{path}: has no pictures or videos directly in it; name a folder that has")
-    else:
+    if not path.is_dir():
         check_input(path)
-        stills, videos = ([path], []) if is_still(path) or holds_heif(path) else ([], [path])
-    pictures = [Source(str(path), len(stills), partial(_from_stills, stills))] if stills else []
-    return [*pictures, *map(_open_video, videos)]
+        return [_open_stills(path, [path]) if is_still(path) or holds_heif(path) else _open_video(path)]
+    stills, videos = defaultdict(list), []
+    for file in sorted(walk(path, _refuse_unreadable)):
+        if is_still(file):
+            stills[file.parent].append(file)
+        elif is_video(file):
+            videos.append(file)
+    if not (stills or videos):
+        raise InputError(f"{path}: has no pictures or videos in it; name a folder that has")
+    return [*starmap(_open_stills, sorted(stills.items())), *map(_open_video, videos)]
+
+
+def _refuse_unreadable(folder: Path, error: OSError) -> None:
+    raise InputError(f"{folder}: cannot be read ({error.strerror}); check its permissions")
+
+
+def _open_stills(name: Path, stills: list[Path]) -> Source:
+    return Source(str(name), len(stills), partial(_from_stills, stills))
 
 
 def _open_video(video: str | Path) -> Source:
