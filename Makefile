@@ -13,7 +13,7 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 # For use while working: the tests that compile nothing, start no server and export no whole network.
-QUICK := tests/runtime/config tests/runtime/status tests/runtime/dehaze/test_maps.py \
+QUICK := tests/runtime/config tests/runtime/status tests/picture/test_maps.py \
 	tests/runtime/dehaze/test_stream.py tests/media/reading/test_clock.py tests/runtime/live/test_queues.py \
 	tests/runtime/files/test_stills.py tests/runtime/files/test_video.py tests/runtime/live/test_recording.py \
 	tests/runtime/api/test_dehazer.py tests/sampling tests/model/test_networks.py tests/model/test_weights.py \

@@ -37,7 +37,7 @@ def measure(corrector: Corrector, source: Path) -> dict[str, Any]:
     dehazer, looks = StreamDehazer(corrector), []
     for frame in pictures(source):
         if source.is_dir():
-            dehazer.close_scene()
+            dehazer.reset()
         dehazer.process(frame)
         looks.append(assess(dehazer, AlarmSettings(), "unknown"))
     readings = [reading for _, reading in looks if reading is not None]

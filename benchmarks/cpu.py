@@ -25,9 +25,9 @@ from unhaze.base.info import Size
 from unhaze.export.graphs import make_graph
 from unhaze.kernels import cpu
 from unhaze.media.reading.clips import open_clip
+from unhaze.picture.accelerators.cpu import cpu_steps
 from unhaze.picture.frames.frame import Frame, Plane, to_bgr, to_yuv
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from unhaze.runtime.dehaze.correctors import cpu_steps
 
 FULL_HD = Size(1920, 1080)
 FRAMES = 30
@@ -66,8 +66,8 @@ def races(bgr: list[Frame], model: str | None) -> Iterator[Race]:
     steps, graph = cpu_steps(), make_graph(model)
     tuned, portable = OnnxRuntimeBackend(graph, 1, tuned=True), OnnxRuntimeBackend(graph, 1)
     size, usage = tuned.working_size, tuned.info.usage
-    pictures = [np.ascontiguousarray(steps.shrink(frame, size)[None]) for frame in bgr]
-    maps = steps.fit(pictures[0][0], tuned.infer(pictures[0])[0], usage.radius, usage.eps)
+    pictures = [steps.shrink(frame, size) for frame in bgr]
+    maps = steps.fit(pictures[0], tuned.infer(pictures[0]), usage.radius, usage.eps)
 
     for layout, frames in in_each_layout(bgr):
         yield Race(f"apply, {layout}", frames, lambda frame: steps.apply(maps, frame), "a copy", copy, 4)

@@ -178,11 +178,11 @@ def frames(bench: Bench) -> Iterator[Row]:
 
 def resident_row(corrector: Any, size: Size, batch: int, time: Callable[[Call], Timing]) -> Row:
     """The time includes queueing the work from Python and waiting for it."""
+    from unhaze.picture.accelerators.device_frames import download
     from unhaze.runtime.bench.footage import Footage
     from unhaze.runtime.bench.resident import ResidentFrames
     from unhaze.runtime.dehaze.factory import open_corrector
-    from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
-    from unhaze.runtime.dehaze.gpu.frames import download
+    from unhaze.runtime.dehaze.gpu import GpuCorrector
 
     if not isinstance(corrector, GpuCorrector):
         sys.exit("frames cannot stay on the GPU here; `unhaze doctor` says what is missing")

@@ -98,11 +98,11 @@ def _bytes_moved(operator: Operator, inputs: Inputs) -> int:
 def apply(bench: Bench) -> Iterator[Row]:
     # The runtime needs more packages than the operators do.
     from unhaze.base.info import Size
+    from unhaze.picture.accelerators.cpu import NumpySteps
+    from unhaze.picture.accelerators.device_frames import DeviceFrame
+    from unhaze.picture.accelerators.native import FrameStruct
     from unhaze.picture.frames.frame import Frame, Layout
-    from unhaze.picture.frames.native import FrameStruct
-    from unhaze.runtime.dehaze.gpu.frames import DeviceFrame
-    from unhaze.runtime.dehaze.maps import Maps
-    from unhaze.runtime.dehaze.reference import ReferenceSteps
+    from unhaze.picture.maps import affine
 
     size, side = (Size(64, 36), 8) if bench.library.on_host else (Size(1920, 1080), 64)
     count = bench.batch_past_cache(3 * size.width * size.height)
@@ -125,7 +125,8 @@ def apply(bench: Bench) -> Iterator[Row]:
         bench.library.call("apply_maps", count, side, side, *arguments, stream)
 
     call()
-    expected = ReferenceSteps().apply(Maps(*(part.contiguous().numpy() for part in terms.chunk(2, -1))), last)
+    gain, offset = (part.numpy() for part in terms.permute(2, 0, 1)[None].chunk(2, 1))
+    expected = NumpySteps().apply(affine(gain - 1, offset), last)
     pairs = zip(targets, expected.planes, strict=True)
     yield {
         "work": "apply_maps",

@@ -18,8 +18,8 @@ from unhaze.builder.build import build
 from unhaze.calibration.calibration_file import read_calibration
 from unhaze.calibration.settings import Int8Settings
 from unhaze.comparison.subject import describe_backend
+from unhaze.picture.accelerators.host import network_input
 from unhaze.runtime.backends import open_backend
-from unhaze.runtime.dehaze.correctors import network_input
 from unhaze.sampling import sample_frames
 from unhaze.training.evaluation import evaluate
 

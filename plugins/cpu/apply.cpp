@@ -21,7 +21,7 @@ size_t unhaze_cpu_apply_workspace(int64_t height, int64_t width, const unhaze_fr
 
 unhaze_status unhaze_cpu_apply(int64_t height, int64_t width, const unhaze_frame* source,
                                const unhaze_frame* target, const float* gain, const float* offset,
-                               void* workspace) {
+                               float strength, void* workspace) {
   UNHAZE_TRY(check_size(height, width));
   UNHAZE_TRY(check_frame(source));
   UNHAZE_TRY(check_frame(target));
@@ -33,7 +33,7 @@ unhaze_status unhaze_cpu_apply(int64_t height, int64_t width, const unhaze_frame
   if (source->planes[0] == target->planes[0]) return fail(UNHAZE_BAD_ARGUMENT, "a target is its own source");
 
   Arena arena(workspace);
-  const Maps maps{gain, offset};
+  const Maps maps{gain, offset, height * width, strength};
   if (!is_yuv(source->layout)) {
     ApplyPacked kernel(arena, height, width, *source);
     is_deep(source->layout) ? kernel.run<uint16_t>(*source, *target, maps)

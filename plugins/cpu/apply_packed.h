@@ -18,13 +18,13 @@ class ApplyPacked {
     constexpr float peak = std::numeric_limits<T>::max();
     const int red = source.layout == UNHAZE_RGB8 ? 0 : 2;
     const Mask is_red = lane_numbers<3>() == float(red), is_green = lane_numbers<3>() == 1.f;
-    const auto pixels = [&](const float* rgb) {
-      return xsimd::select(is_red, Floats(rgb[0]), xsimd::select(is_green, Floats(rgb[1]), Floats(rgb[2])));
+    const auto pixels = [&](auto of) {
+      return xsimd::select(is_red, Floats(of(0)), xsimd::select(is_green, Floats(of(1)), Floats(of(2))));
     };
     const auto enlarge = [&](int row, float* rows, int pitch) {
       across_.enlarge<2>(rows, pitch, [&, first = int64_t(row) * width_](int cell) {
-        const int64_t at = 3 * (first + cell);
-        return std::array{pixels(maps.gain + at), pixels(maps.offset + at) * peak};
+        return std::array{pixels([&](int c) { return maps.gain(c, first + cell); }),
+                          pixels([&](int c) { return maps.offset(c, first + cell); }) * peak};
       });
     };
 

@@ -63,8 +63,9 @@ class ApplyYuv {
     const Tap tap(y, frame.height / 2, height_);
     const auto rows = maps_.move_to(tap.cell, [&](int row, float* rows, int pitch) {
       across_[2].enlarge<6>(rows, pitch, [&, first = int64_t(row) * width_](int cell) {
-        const float *gain = maps.gain + 3 * (first + cell), *offset = maps.offset + 3 * (first + cell);
-        return std::array<Floats, 6>{gain[0], gain[1], gain[2], offset[0], offset[1], offset[2]};
+        const int64_t at = first + cell;
+        return std::array<Floats, 6>{maps.gain(0, at),   maps.gain(1, at),   maps.gain(2, at),
+                                     maps.offset(0, at), maps.offset(1, at), maps.offset(2, at)};
       });
     });
     const uint8_t *top = row_of(frame, 0, 2 * y), *bottom = row_of(frame, 0, 2 * y + 1);
@@ -113,8 +114,8 @@ class ApplyYuv {
       for (int c = 0; c < 3; ++c) shares[c] = frame.to_yuv[0][c] * frame.to_rgb[c][0];
       for (int side = 0; side < 2; ++side) {
         across_[side].enlarge<1>(rows + side * pitch, pitch, [&, first = int64_t(row) * width_](int cell) {
-          const float* gain = maps.gain + 3 * (first + cell);
-          return std::array{Floats(shares[0] * gain[0] + shares[1] * gain[1] + shares[2] * gain[2])};
+          const auto part = [&](int c) { return shares[c] * maps.gain(c, first + cell); };
+          return std::array{Floats(part(0) + part(1) + part(2))};
         });
       }
     });

@@ -75,14 +75,15 @@ class ApplyYuvFixed {
   void find_terms(int row) {
     if (row == std::exchange(terms_row_, row)) return;
     const int pitch = planar_pitch_, width = width_;
-    const auto split = [=](const float* __restrict from, float* __restrict to) {
+    for (int c = 0; c < 3; ++c) {
+      float *gains = planar_ + c * pitch, *offsets = gains + 3 * pitch;
+      const Maps maps = maps_;
       for (int x = 0; x < width; ++x) {
-        for (int c = 0; c < 3; ++c) to[c * pitch + x] = from[3 * x + c];
+        gains[x] = maps.gain(c, int64_t(row) * width + x);
+        offsets[x] = maps.offset(c, int64_t(row) * width + x);
       }
-      for (int c = 0; c < 3; ++c) store(to + c * pitch + width, Floats(0.f));
-    };
-    split(maps_.gain + int64_t(3) * row * width, planar_);
-    split(maps_.offset + int64_t(3) * row * width, planar_ + 3 * pitch);
+      for (float* plane : {gains, offsets}) store(plane + width, Floats(0.f));
+    }
     Mask fits(true);
     for (int x = 0; x < width; x += kLanes) {
       const auto weigh = [&](const float (&weights)[3], const float* maps) {

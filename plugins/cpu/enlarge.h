@@ -118,8 +118,14 @@ class Band {
   T *above_, *below_;
 };
 
+// Planes of `cells` values, read as the factor and the term of each channel.
 struct Maps {
-  const float *gain, *offset;
+  const float *gains, *offsets;
+  int64_t cells;
+  float strength;
+
+  UNHAZE_INLINE float gain(int c, int64_t cell) const { return 1.f + strength * gains[c * cells + cell]; }
+  UNHAZE_INLINE float offset(int c, int64_t cell) const { return strength * offsets[c * cells + cell]; }
 };
 
 }  // namespace unhaze

@@ -36,8 +36,8 @@ class Fit {
       }
       for (float** plane : {&x, &y}) box(*plane, spare);
       for (int i = 0; i < pixels; ++i) {
-        gain[3 * i + c] = x[i];
-        offset[3 * i + c] = y[i];
+        gain[c * pixels + i] = x[i] - 1.f;
+        offset[c * pixels + i] = y[i];
       }
     }
   }

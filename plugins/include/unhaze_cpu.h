@@ -14,7 +14,7 @@
  * Ask the last one's library, which every processor of its architecture can load. */
 UNHAZE_API const char* unhaze_cpu_instruction_sets(void);
 
-/* A picture is FP32 (3,height,width), RGB in [0, 1]. Gains and offsets are each FP32 (height,width,3).
+/* A picture is FP32 (3,height,width), RGB in [0, 1]. Gains, less 1, and offsets have that shape.
  * A frame may have any address and pitch, and no side is longer than 8192. */
 
 /* Averages a frame by area. */
@@ -33,7 +33,7 @@ UNHAZE_API unhaze_status unhaze_cpu_fit(int64_t height, int64_t width, int32_t r
 UNHAZE_API size_t unhaze_cpu_apply_workspace(int64_t height, int64_t width, const unhaze_frame* source);
 UNHAZE_API unhaze_status unhaze_cpu_apply(int64_t height, int64_t width, const unhaze_frame* source,
                                           const unhaze_frame* target, const float* gain, const float* offset,
-                                          void* workspace);
+                                          float strength, void* workspace);
 
 /* The modules of unhaze_fused.h, in FP32 and for any number of channels. */
 typedef enum {

@@ -1,4 +1,4 @@
-/* Guided mode's steps around the network. unhaze/runtime/dehaze has the formula of each.
+/* Guided mode's steps around the network. unhaze/picture has the formula of each.
  *
  * Pictures are FP32 (N,3,H,W), RGB in [0, 1]. Maps are FP32 (N,H,W,6): the gains of R, G and B, then their
  * offsets; they must be aligned to 8 bytes. No side is longer than 8192. The structures are in host memory
@@ -36,16 +36,6 @@ UNHAZE_API size_t unhaze_fit_maps_workspace(int64_t count, int64_t height, int64
 UNHAZE_API unhaze_status unhaze_fit_maps(int64_t count, int64_t height, int64_t width, int32_t radius,
                                          float eps, const float* hazy, const float* output, float* maps,
                                          void* workspace, unhaze_stream stream);
-
-/* Averages maps by area to (count,side,side,6). */
-UNHAZE_API unhaze_status unhaze_shrink_maps(int64_t count, int64_t height, int64_t width, int64_t side,
-                                            const float* maps, float* small, unhaze_stream stream);
-
-/* first + share * (second - first), for one set of maps. A null `second` is gain 1 and offset 0.
- * With `grey`, each channel then gets the mean of the three. */
-UNHAZE_API unhaze_status unhaze_blend_maps(int64_t height, int64_t width, const float* first,
-                                           const float* second, float share, int32_t grey, float* blend,
-                                           unhaze_stream stream);
 
 /* Enlarges maps[i], of height x width, to the size of sources[i], and applies them. targets[i] has the same
  * size and layout, and overlaps no source. `maps` is an array in host memory. */

@@ -1,4 +1,4 @@
-// Fits maps and blends them. They are at the network's size, so they stay in the L2 cache throughout.
+// Fits maps. They are at the network's size, so they stay in the L2 cache throughout.
 #include "frames.cuh"
 
 namespace unhaze {
@@ -67,23 +67,6 @@ __global__ void average_windows(int64_t count, Window window, const float* lines
   maps[index] = sum / window.area();
 }
 
-// A thread blends one pixel's three gains, or its three offsets.
-__global__ void blend_maps(int pixels, const float* first, const float* second, float share, bool grey,
-                           float* blend) {
-  const int triple = int(global_thread());
-  if (triple >= 2 * pixels) return;
-  const float neutral = triple % 2 ? 0.f : 1.f;
-  float values[3];
-#pragma unroll
-  for (int c = 0; c < 3; ++c) {
-    values[c] = interpolate(first[3 * triple + c], second ? second[3 * triple + c] : neutral, share);
-  }
-#pragma unroll
-  for (int c = 0; c < 3; ++c) {
-    blend[3 * triple + c] = grey ? (values[0] + values[1] + values[2]) / 3.f : values[c];
-  }
-}
-
 dim3 grid_for(int64_t threads) { return blocks(ceil_div<int64_t>(threads, kThreads)); }
 
 }  // namespace
@@ -110,12 +93,4 @@ unhaze_status unhaze_fit_maps(int64_t count, int64_t height, int64_t width, int3
                     lines));
   return launch(average_windows, grid_for(kMapChannels * pixels), kThreads, 0, stream, count, window, lines,
                 maps);
-}
-
-unhaze_status unhaze_blend_maps(int64_t height, int64_t width, const float* first, const float* second,
-                                float share, int32_t grey, float* blend, unhaze_stream stream) {
-  UNHAZE_TRY(check_pictures(1, height, width));
-  UNHAZE_TRY(check_pointers({first, second ? second : first, blend}, sizeof(float)));
-  return launch(blend_maps, grid_for(2 * height * width), kThreads, 0, stream, int(height * width), first,
-                second, share, grey != 0, blend);
 }

@@ -1,4 +1,4 @@
-// Exact area averages, of frames for the network and of maps for the host.
+// Exact area averages of frames, for the network.
 #include "frames.cuh"
 
 namespace unhaze {
@@ -83,14 +83,6 @@ int lanes_for(const Frames& frames, int columns) {
   return lanes;
 }
 
-__global__ void shrink_maps(int64_t count, int height, int width, int side, const float* maps, float* small) {
-  const int64_t index = global_thread(), cell = index / kMapChannels, picture = cell / side / side;
-  if (picture >= count) return;
-  const float* first = maps + picture * height * width * kMapChannels + index % kMapChannels;
-  const Channel<const float> channel{first, width * kMapChannels, kMapChannels};
-  small[index] = Cell{int(cell % side), int(cell / side % side), side, side, 1}.mean(channel, width, height);
-}
-
 }  // namespace
 }  // namespace unhaze
 
@@ -111,14 +103,4 @@ unhaze_status unhaze_shrink_frames(int64_t count, int64_t height, int64_t width,
                       pictures + done * 3 * height * width));
   }
   return UNHAZE_OK;
-}
-
-unhaze_status unhaze_shrink_maps(int64_t count, int64_t height, int64_t width, int64_t side,
-                                 const float* maps, float* small, unhaze_stream stream) {
-  UNHAZE_TRY(check_pictures(count, height, width));
-  UNHAZE_TRY(check_pictures(count, side, side));
-  UNHAZE_TRY(check_pointers({maps, small}, sizeof(float)));
-  const dim3 grid = blocks(ceil_div<int64_t>(count * side * side * kMapChannels, kThreads));
-  return launch(shrink_maps, grid, kThreads, 0, stream, count, int(height), int(width), int(side), maps,
-                small);
 }

@@ -111,6 +111,6 @@ def test_an_operator_at_any_width_and_size(on_arm, kind):
 
 
 def test_the_frame_kernels():
-    tests = "tests/runtime/dehaze/test_vector.py"
+    tests = "tests/picture/test_vector.py"
     printed = arm_python("-m", "pytest", "--verbose", "--noconftest", "-p", "no:cacheprovider", tests)
     assert "test_apply[neon-NV12] PASSED" in printed

@@ -23,14 +23,21 @@ def test_a_graph_gives_what_its_network_gives_at_any_size(build, veil, size):
 
 
 @pytest.mark.parametrize("io", ["float32", "uint8"])
-def test_an_engine_serves_any_size_strength_and_fog(trt_double, build, veil, io):
+def test_an_engine_is_run_whole_or_refused_with_the_command_for_the_other_kind(
+    trt_double, cli, build, veil, io, monkeypatch, tmp_path
+):
     engine = build("--model", veil, "--size", SIZE, "--io", io, name="whole.engine")
     assert read_manifest(engine).checked_psnr > 60
-    for size, fog, strength in [(SIZE, 0.5, 1), (SIZE, 0.12, 1), ((301, 211), 0.5, 1), ((96, 54), 0.5, 0.4)]:
-        clear, haze = run_ours(engine, frame := foggy(size, fog), strength)
+    for fog, strength in [(0.5, 1), (0.12, 1), (0.5, 0.4)]:
+        clear, haze = run_ours(engine, frame := foggy(SIZE, fog), strength)
         expected, expected_haze = run_ours(veil, frame, strength, backend="onnxruntime")
-        assert psnr(clear, expected) > 40 > psnr(frame, expected)
+        assert psnr(clear, expected) > 50 > psnr(frame, expected)
         assert haze == pytest.approx(expected_haze, abs=0.02)
+    with pytest.raises(InputError, match="192x128 and the picture is 301x211") as refusal:
+        run_ours(engine, other := foggy((301, 211)))
+    monkeypatch.chdir(tmp_path)
+    assert cli(*shlex.split(str(refusal.value).split("`")[1])[1:]).status == 0
+    assert psnr(run_ours("network.engine", other)[0], run_ours(veil, other, backend="onnxruntime")[0]) > 50
     np.testing.assert_array_equal(run_ours(engine, frame := foggy(SIZE, 0))[0], frame)
     with pytest.raises(InputError, match="built in guided mode"):
         run_ours(engine, frame, mode="native")

@@ -3,8 +3,10 @@
 import cv2
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
+from benchmarks.whole_frames import measure
 from tests.builder.frames import CLEAR_BELOW, foggy, run_ours, run_plain, veil_graph
 from tests.runtime.fakes import psnr
 from unhaze.base.errors import InputError
@@ -12,6 +14,7 @@ from unhaze.base.info import Size
 from unhaze.export.graphs import graph_info, make_graph, read_graph
 from unhaze.export.ports import FRAME_SCOPE
 from unhaze.export.scopes import scope
+from unhaze.runtime.dehaze.factory import open_corrector
 
 SIZE = Size(334, 201)
 
@@ -20,7 +23,7 @@ def assert_agrees(whole, model, frame, least=55, **options):
     (clear,), (haze,) = run_plain(whole, frame)
     expected, expected_haze = run_ours(model, frame, **options)
     assert psnr(clear, expected) > least
-    assert haze == pytest.approx(expected_haze, abs=0.01)
+    assert haze == pytest.approx(expected_haze, abs=0.001)
     return clear, haze
 
 
@@ -37,7 +40,7 @@ def test_the_gate_leaves_clear_air_exactly_alone_and_opens_as_the_runtimes_does(
     clear, haze = assert_agrees(whole, veil, frame := foggy(SIZE, 0))
     assert 0 < haze < CLEAR_BELOW
     np.testing.assert_array_equal(clear, frame)
-    assert CLEAR_BELOW < assert_agrees(whole, veil, foggy(SIZE, 0.1), least=48)[1] < 2 * CLEAR_BELOW
+    assert CLEAR_BELOW < assert_agrees(whole, veil, foggy(SIZE, 0.1))[1] < 2 * CLEAR_BELOW
 
 
 def test_grey_stays_grey(build, veil):
@@ -54,9 +57,16 @@ def pillarbox_and_mask(frame):
     frame[:, :41] = frame[:, -40:] = frame[70:110, 150:220] = 0
 
 
-def clock_and_shadow(frame):
+def clock(frame):
     frame[8:30, 10:130] = 0
     cv2.putText(frame, "12:34:56", (20, 24), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255))
+
+
+def concave(frame):
+    cv2.fillPoly(frame, [np.array([[103, 41], [251, 90], [100, 170], [160, 100]])], 0)
+
+
+def shadow(frame):
     frame[150:190, 200:300] = np.linspace(0, 60, 100)[:, None]
 
 
@@ -68,18 +78,27 @@ def blackout(frame):
     frame[:] = 0
 
 
-@pytest.mark.parametrize("draw", [letterbox, pillarbox_and_mask, fisheye])
+@pytest.mark.parametrize("draw", [letterbox, pillarbox_and_mask, fisheye, clock, concave])
 def test_drawn_black_is_kept_from_the_network_and_left_as_it_is(build, veil, draw):
     draw(frame := foggy(SIZE))
-    clear, haze = assert_agrees(build("--model", veil, "--size", SIZE), veil, frame, least=48)
+    clear, haze = assert_agrees(build("--model", veil, "--size", SIZE), veil, frame)
     assert haze > 2 * CLEAR_BELOW
     assert not clear[frame == 0].any()
 
 
-@pytest.mark.parametrize("draw", [clock_and_shadow, blackout])
+@pytest.mark.parametrize("draw", [shadow, blackout])
 def test_black_that_is_not_drawn_stays_in_the_picture(build, veil, draw):
     draw(frame := foggy(SIZE))
     assert assert_agrees(build("--model", veil, "--size", SIZE), veil, frame)[1] < CLEAR_BELOW
+
+
+@pytest.mark.parametrize("folder", ["dawn_fog", "roads_test/fog", "roads_test/clear"])
+def test_real_pictures_with_a_mask_or_a_clock(build, shared, folder):
+    session = onnxruntime.InferenceSession(build("--size", "640x360", "--io", "uint8"))
+    with open_corrector(backend="onnxruntime") as corrector:
+        found = measure(session, corrector, shared / "data" / folder, Size(640, 360), every=10)
+    assert found["worst"] > 50
+    assert found["of_those_by_the_graph"] == found["left_alone_by_image"]
 
 
 def test_each_frame_of_a_batch_is_on_its_own(build, veil, tmp_path):

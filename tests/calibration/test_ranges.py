@@ -17,8 +17,8 @@ from unhaze.calibration.calibration_file import read_calibration
 from unhaze.calibration.footage import gather_footage
 from unhaze.calibration.ranges import HEADROOM, PERCENTILE, measure_ranges
 from unhaze.comparison.probe import Probe
+from unhaze.picture.accelerators.host import network_input
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.dehaze.correctors import network_input
 
 
 def test_frames_are_the_runtimes_own_and_none_is_on_both_sides(footage):

@@ -17,9 +17,9 @@ from unhaze.comparison.tolerance import LAYER_FLOOR, tolerance
 from unhaze.export.graphs import graph_info, lower, make_graph, to_half
 from unhaze.export.scopes import scope
 from unhaze.kernels import cpu, cuda
+from unhaze.picture.accelerators.host import network_input
 from unhaze.runtime.backends import open_backend
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from unhaze.runtime.dehaze.correctors import network_input
 from unhaze.sampling import sample_frames
 
 torch = pytest.importorskip("torch")

@@ -10,7 +10,7 @@ import skimage.data
 from tests.calibration.toys import save_pictures
 from tests.comparison.faults import scale_input
 from unhaze.base.info import FrameInfo, Size
-from unhaze.builder.frame import whole_frame
+from unhaze.builder.whole_frame import whole_frame
 from unhaze.export.graphs import lower, make_graph
 
 

@@ -14,9 +14,9 @@ from unhaze.export.scopes import ROOT, is_fragile, scope
 from unhaze.export.surgery import DOMAIN
 from unhaze.model.networks import ARCHITECTURES
 from unhaze.model.weights import load_network, save_weights
+from unhaze.picture.accelerators.host import network_input
 from unhaze.runtime.backends import open_backend
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend, open_session
-from unhaze.runtime.dehaze.correctors import network_input
 from unhaze.sampling import sample_frames
 
 ODD = Size(37, 21)

@@ -15,7 +15,7 @@ from unhaze.media.demo import demo_frames
 from unhaze.model.fused import fuse, modules
 from unhaze.model.ops import use_library
 from unhaze.model.weights import load_network
-from unhaze.runtime.dehaze.correctors import network_input
+from unhaze.picture.accelerators.host import network_input
 
 SHIPPED = [name for name, preset in PRESETS.items() if preset.trained]
 # In dB, the limits of `unhaze compare` for FP16, and far above them for FP32.

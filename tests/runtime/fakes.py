@@ -8,8 +8,9 @@ import numpy as np
 from unhaze.base.info import InferenceSettings, ModelInfo
 from unhaze.kernels import cuda
 from unhaze.kernels.device import Device
+from unhaze.picture.accelerators.gpu import CapturedNetwork
 from unhaze.picture.frames.frame import Colour, Frame, to_yuv
-from unhaze.runtime.backends.base import CapturedNetwork, GpuBackend
+from unhaze.runtime.backends.base import GpuBackend
 from unhaze.runtime.dehaze import factory
 from unhaze.runtime.dehaze.stream import StreamDehazer
 

@@ -10,12 +10,14 @@ from unhaze.base.info import InferenceSettings, Size
 from unhaze.model import laplace
 from unhaze.model.initialisation import initialise_weights
 from unhaze.model.networks import ARCHITECTURES
+from unhaze.picture.accelerators.cpu import cpu_steps
+from unhaze.picture.apply import apply
 from unhaze.picture.frames import frame as frames
-from unhaze.runtime.dehaze.reference import ReferenceSteps, fit
+from unhaze.picture.maps import fit
 from unhaze.training import config, losses
-from unhaze.training.guided import fit_and_apply, shrink
 from unhaze.training.losses import total_loss
 from unhaze.training.optimizer import learning_rate, orthogonalised
+from unhaze.training.spatial import shrink
 from unhaze.training.synthesis.haze import Batch
 
 
@@ -79,11 +81,11 @@ def test_guided_fit_is_the_runtimes(width, height, radius):
     usage = InferenceSettings(mode="guided", working_size=Size(24, 16), radius=radius)
     hazy = hazed(scene(0, width, height))
     frame = frames.Frame((hazy,))
-    small = frames.shrink(frame, usage.working_size)
-    shown = ReferenceSteps().apply(fit(small, 1.5 * small**3, radius, usage.eps), frame).planes[0]
+    small = cpu_steps().shrink(frame, usage.working_size)
+    shown = cpu_steps().apply(cpu_steps().fit(small, 1.5 * small**3, radius, usage.eps), frame).planes[0]
 
     small = shrink(tensor(hazy), usage.working_size)
-    trained = fit_and_apply(tensor(hazy), small, 1.5 * small**3, usage).clamp(0, 1)
+    trained = apply(fit(small, 1.5 * small**3, radius, usage.eps), tensor(hazy)).clamp(0, 1)
     assert (trained - tensor(shown)).abs().max() < 1 / 255
 
 

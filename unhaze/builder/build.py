@@ -10,8 +10,8 @@ from unhaze.base.catalog import ModelFile, find_model
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_output, write_bytes
 from unhaze.base.info import GraphInfo, Io, Lowering, Mode, Precision, Size
-from unhaze.builder.frame import whole_frame
 from unhaze.builder.layout import choose_layout
+from unhaze.builder.whole_frame import whole_frame
 from unhaze.calibration.calibration_file import Calibration, write_calibration
 from unhaze.calibration.settings import NEEDS_RANGES, Int8Settings
 from unhaze.export import engine

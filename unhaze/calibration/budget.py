@@ -16,8 +16,8 @@ from unhaze.calibration.layers import find_layers
 from unhaze.calibration.placement import Quantiser, quantise
 from unhaze.comparison.probe import Probe
 from unhaze.export.surgery import Builder, finish
+from unhaze.picture.maps import clip_output
 from unhaze.runtime.backends.base import Images
-from unhaze.runtime.dehaze.maps import clip_output
 
 # Sensitivity costs a run for each layer and frame, so it is measured on the frames that INT8 hurts most.
 SENSITIVITY_FRAMES = 4

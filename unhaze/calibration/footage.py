@@ -17,8 +17,8 @@ from unhaze.base.errors import InputError
 from unhaze.base.files import cache_folder
 from unhaze.base.info import Size
 from unhaze.base.metrics import psnr
+from unhaze.picture.accelerators.host import network_input
 from unhaze.runtime.backends.base import Images
-from unhaze.runtime.dehaze.correctors import network_input
 from unhaze.sampling import sample_frames
 
 log = logging.getLogger(__name__)

@@ -21,9 +21,9 @@ from unhaze.comparison.scoring import Exhibit, Scorer
 from unhaze.comparison.subject import describe_backend, describe_cpu, find_graph, find_subject, find_weights
 from unhaze.comparison.tolerance import HAZE_TOLERANCE, network_tolerance, tolerance
 from unhaze.export.graphs import read_graph
+from unhaze.picture.accelerators.host import network_input
 from unhaze.runtime.backends import open_backend
 from unhaze.runtime.backends.base import GraphBackend
-from unhaze.runtime.dehaze.correctors import network_input
 from unhaze.sampling import plan_samples
 
 if TYPE_CHECKING:

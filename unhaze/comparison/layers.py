@@ -13,8 +13,8 @@ from unhaze.comparison.tolerance import LAYER_FLOOR, tolerance
 from unhaze.export.graphs import graph_info
 from unhaze.export.ports import OUTPUT
 from unhaze.export.scopes import ROOT, scope
+from unhaze.picture.maps import clip_output
 from unhaze.runtime.backends.base import Images
-from unhaze.runtime.dehaze.maps import clip_output
 
 if TYPE_CHECKING:
     from unhaze.comparison.reference import Reference

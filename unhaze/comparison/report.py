@@ -22,9 +22,10 @@ from unhaze.comparison.checks import checks
 from unhaze.comparison.result import Comparison, LayerScore, rank
 from unhaze.comparison.scoring import Exhibit
 from unhaze.comparison.tolerance import LAYER_FLOOR
-from unhaze.picture.frames.frame import Frame, resize, shrink
+from unhaze.picture.apply import apply
+from unhaze.picture.frames.frame import resize, shrink
+from unhaze.picture.maps import fit
 from unhaze.runtime.backends.base import Images
-from unhaze.runtime.dehaze.reference import ReferenceSteps, fit
 
 log = logging.getLogger(__name__)
 
@@ -120,11 +121,10 @@ def _pictures(
         pictures = (resize(np.ascontiguousarray(picture), size) for picture in (hazy, *outputs))
         return [*map(_picture, pictures), _heat_map(_stretched(error_shares, size))]
     shown = shrink(exhibit.frame, size)
-    frame = Frame((_levels(shown[..., ::-1]),))
 
     def applied(output: Images) -> NDArray:
-        maps = fit(np.ascontiguousarray(hazy), np.nan_to_num(output), usage.radius, usage.eps)
-        rgb = ReferenceSteps().apply(maps, frame).planes[0][..., ::-1] / 255
+        maps = fit(exhibit.hazy[:1], np.nan_to_num(output).transpose(2, 0, 1)[None], usage.radius, usage.eps)
+        rgb = apply(maps, shown.transpose(2, 0, 1)[None])[0].transpose(1, 2, 0)
         return np.where(np.isnan(_stretched(output, size)), np.nan, rgb)
 
     return [*map(_picture, (shown, *map(applied, outputs))), _heat_map(_stretched(error_shares, size))]

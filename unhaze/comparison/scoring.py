@@ -16,10 +16,10 @@ from unhaze.comparison.frames import expected_frame
 from unhaze.comparison.probe import Probe
 from unhaze.comparison.result import FrameScore, SourceScore, by_psnr, rank
 from unhaze.comparison.tolerance import FULL_EFFECT, LEAST_EFFECT
+from unhaze.picture.accelerators.host import network_input
 from unhaze.picture.frames.frame import Frame
+from unhaze.picture.maps import clip_output
 from unhaze.runtime.backends.base import GraphBackend, Images
-from unhaze.runtime.dehaze.correctors import network_input
-from unhaze.runtime.dehaze.maps import clip_output
 from unhaze.sampling import Sample, Source
 
 if TYPE_CHECKING:

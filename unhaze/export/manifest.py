@@ -51,11 +51,11 @@ class Manifest(Document):
         assert self.model.graph
         return self.model.graph
 
-    def rebuild_command(self, path: Path) -> str:
+    def rebuild_command(self, path: Path, *, network_alone: bool = False) -> str:
         """The command that builds this engine again, for the machine that runs it."""
         words = ["unhaze", "build", *(["--model", self.source] if self.source else [])]
         words += ["--precision", self.graph.precision, "--working-size", str(self.graph.size)]
-        if frame := self.graph.frame:
+        if (frame := self.graph.frame) and not network_alone:
             words += ["--size", str(frame.size), "--mode", self.model.usage.mode, "--io", frame.io]
         words += ["--batch", str(self.graph.batch), "-o", str(path)]
         needs_ranges = self.graph.precision == "int8" and not (self.source or "").lower().endswith(".onnx")

@@ -27,11 +27,11 @@ from unhaze.model.weights import load_network
 from unhaze.training.checkpoint import TrainingState
 from unhaze.training.config import TrainingConfig
 from unhaze.training.data.batches import BatchLoader
-from unhaze.training.guided import to_working_size
 from unhaze.training.losses import total_loss
 from unhaze.training.optimizer import learning_rate
 from unhaze.training.progress import Progress, read_progress
 from unhaze.training.run_folder import BEST, LAST, RunFolder, diverged
+from unhaze.training.spatial import to_working_size
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,11 @@ from torch.nn import functional as F
 
 from unhaze.base.info import InferenceSettings
 from unhaze.model import laplace
+from unhaze.picture.apply import apply
+from unhaze.picture.maps import fit
 from unhaze.training.config import Loss
-from unhaze.training.guided import apply, fit, fit_and_apply, to_working_size
 from unhaze.training.real_fog import RealFog, clipping_loss, masking_loss, real_fog_loss
+from unhaze.training.spatial import to_working_size
 from unhaze.training.synthesis.haze import Batch
 
 # A difference from the neighbouring pixels that is just plain to see.
@@ -72,7 +74,7 @@ def colour_loss(output: Tensor, target: Tensor) -> Tensor:
 
 def _loss_on_real_fog(fog: RealFog, cleared: Tensor, covered: Tensor, usage: InferenceSettings) -> Tensor:
     if usage.mode == "guided":
-        maps = fit(fog.pictures, cleared, usage)
+        maps = fit(fog.pictures, cleared, usage.radius, usage.eps)
         shown, clipping = apply(maps, fog.pictures), clipping_loss(fog.pixels, apply(maps, fog.pixels))
     else:
         shown, clipping = cleared, clipping_loss(fog.pictures, cleared)
@@ -102,7 +104,7 @@ def total_loss(
     if weights.laplace:
         loss = loss + weights.laplace * laplace_loss(output, clear)
     if weights.guided:
-        output, clear = fit_and_apply(batch.hazy, hazy, output, usage), batch.clear
+        output, clear = apply(fit(hazy, output, usage.radius, usage.eps), batch.hazy), batch.clear
         loss = loss + weights.guided * rms_loss(output, clear)
     if weights.contrast:
         loss = loss + weights.contrast * contrast_loss(output, clear)

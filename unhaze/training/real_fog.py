@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unhaze.training.guided import box_mean
+from unhaze.model.arrays import torch_arrays
 from unhaze.training.rng import Rng
 from unhaze.training.spatial import coordinates
 
@@ -131,7 +131,7 @@ def _grey(pictures: Tensor) -> Tensor:
 
 
 def _blur(pictures: Tensor, side: int) -> Tensor:
-    return box_mean(pictures, side // 2)
+    return torch_arrays(pictures).box_mean(pictures, side // 2)
 
 
 def _detail(grey: Tensor) -> Tensor:

@@ -4,6 +4,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from unhaze.base.info import InferenceSettings, Size
+from unhaze.model.arrays import torch_arrays
+
+
+def shrink(images: Tensor, size: Size) -> Tensor:
+    return torch_arrays(images).shrink(images, size)
+
+
+def to_working_size(images: Tensor, usage: InferenceSettings) -> Tensor:
+    """The pictures at the size that the network gets them."""
+    return shrink(images, usage.working_size) if usage.mode == "guided" and usage.working_size else images
+
 
 def resize_like(images: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(images, like.shape[-2:], mode="bilinear")

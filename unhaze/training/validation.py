@@ -7,7 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unhaze.base.info import InferenceSettings
-from unhaze.training.guided import fit_and_apply, to_working_size
+from unhaze.picture.apply import apply
+from unhaze.picture.maps import fit
+from unhaze.training.spatial import to_working_size
 from unhaze.training.synthesis.haze import Batch
 
 # The error of rounding to 8 bits. A picture that is left alone would otherwise outweigh all the rest.
@@ -45,4 +47,6 @@ def dehaze(network: nn.Module, hazy: Tensor, usage: InferenceSettings) -> Tensor
     """What the runtime would show."""
     seen = to_working_size(hazy, usage)
     output = network(seen)
-    return (fit_and_apply(hazy, seen, output, usage) if usage.mode == "guided" else output).clamp(0, 1)
+    if usage.mode == "guided":
+        output = apply(fit(seen, output, usage.radius, usage.eps), hazy)
+    return output.clamp(0, 1)

@@ -6,11 +6,11 @@ import pytest
 from skimage import data
 
 from tests.runtime.fakes import fake_dehazer
+from tests.runtime.fakes import fake_dehazer as any_dehazer
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.alarm.states import HeldState, level_of
 from unhaze.runtime.alarm.visibility import assess, obstruction
 from unhaze.runtime.config.alarm import AlarmSettings
-from unhaze.runtime.dehaze.scene import thumbnail_of
 from unhaze.runtime.status.fog import STEP_SECONDS, STEPS, FogRecord
 
 SETTINGS = AlarmSettings(haze=0.1, fog=0.3, dense=0.5, hysteresis=0.05, hold=30)
@@ -68,7 +68,7 @@ def test_a_camera_that_is_nearly_always_away_does_not_stay_clear():
 def seen(picture, state="clear", **settings):
     noisy = picture + np.random.default_rng(0).normal(0, 3, (*picture.shape[:2], 1))
     bgr = cv2.imdecode(cv2.imencode(".jpg", noisy.clip(0, 255).astype(np.uint8))[1], cv2.IMREAD_COLOR)
-    return obstruction(thumbnail_of(Frame((bgr,))), AlarmSettings(**settings), state)
+    return obstruction(any_dehazer().observe(Frame((bgr,))).view.thumbnail, AlarmSettings(**settings), state)
 
 
 @pytest.fixture(scope="module")

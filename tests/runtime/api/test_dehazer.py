@@ -185,7 +185,7 @@ def test_a_tensor_stays_on_its_device_and_matches_the_array(monkeypatch, device,
             clear, haze = dehaze(given.requires_grad_(scale > 1)), dehaze.haze
         right = dehaze(hazy)
         assert haze == pytest.approx(dehaze.haze, abs=0.01)
-    assert 0 < traffic.most <= 3 * 256 * 256 < given[0].numel()
+    assert 0 < traffic.most <= 3 * 128 * 128 < given[0].numel()
     assert (clear.shape, clear.dtype, clear.device) == (given.shape, dtype, given.device)
     assert psnr(scale * clear.permute(0, 2, 3, 1).float().cpu().numpy(), right) > 45 > 25 > psnr(hazy, right)
 

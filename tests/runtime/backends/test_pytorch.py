@@ -9,9 +9,10 @@ from unhaze.base.info import Size
 from unhaze.kernels import cuda
 from unhaze.model.ops import use_library
 from unhaze.model.weights import load_network
+from unhaze.picture.accelerators.host import network_input
 from unhaze.runtime.backends.pytorch import TorchBackend
-from unhaze.runtime.dehaze.correctors import CpuCorrector, network_input
-from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
+from unhaze.runtime.dehaze.correctors import CpuCorrector
+from unhaze.runtime.dehaze.gpu import GpuCorrector
 from unhaze.sampling import sample_frames
 
 SHIPPED = [name for name, preset in PRESETS.items() if preset.trained]

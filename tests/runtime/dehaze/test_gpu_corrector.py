@@ -15,12 +15,12 @@ from tests.runtime.fakes import FakeBackend
 from unhaze import kernels
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Size
+from unhaze.picture.accelerators.device_frames import DeviceFrame, allocate_like, download, upload
+from unhaze.picture.accelerators.host import network_input
 from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, Layout
-from unhaze.runtime.dehaze.correctors import CpuCorrector, network_input
+from unhaze.runtime.dehaze.correctors import CpuCorrector
 from unhaze.runtime.dehaze.factory import create_corrector
-from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
-from unhaze.runtime.dehaze.gpu.frames import DeviceFrame, allocate_like, download, upload
-from unhaze.runtime.dehaze.maps import Maps
+from unhaze.runtime.dehaze.gpu import GpuCorrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 
 
@@ -71,15 +71,17 @@ def assert_same(actual, expected):
         assert levels.sum() <= 2 + 0.01 * levels.size
 
 
-def dehazed(corrector, frames, change=lambda maps: maps):
+def dehazed(corrector, frames, strength=1):
     estimates = corrector.estimate(frames)
-    return [corrector.apply(change(maps), frame) for maps, frame in zip(estimates, frames, strict=True)]
+    return [corrector.apply(maps, frame, strength) for maps, frame in zip(estimates, frames, strict=True)]
 
 
-def assert_correctors_agree(backend, library, frames, change=lambda maps: maps):
+def assert_correctors_agree(backend, library, frames, strength=1):
     with GpuCorrector(backend, library) as gpu:
         # The GPU's turn is the last, so what the backend has seen is what the GPU shrank.
-        expected, actual = (dehazed(corrector, frames, change) for corrector in (CpuCorrector(backend), gpu))
+        expected, actual = (
+            dehazed(corrector, frames, strength) for corrector in (CpuCorrector(backend), gpu)
+        )
     for ours, theirs in zip(actual, expected, strict=True):
         assert_same(ours, theirs)
 
@@ -118,17 +120,8 @@ def test_cameras_of_mixed_formats_share_a_batch(library, batch):
     assert_correctors_agree(gpu_backend(batch=batch), library, frames)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda maps: maps.at_strength(0.3),
-        lambda maps: maps.without_tint(),
-        lambda maps: maps.flattened().at_strength(0.8),
-        lambda maps: maps.at_strength(0.2).towards(maps.without_tint(), 0.7),
-    ],
-)
-def test_maps_blend_as_on_the_cpu(library, change):
-    assert_correctors_agree(gpu_backend(), library, [make_frame("yuv", 64, 48)], change)
+def test_strength_is_as_on_the_cpu(library):
+    assert_correctors_agree(gpu_backend(), library, [make_frame("yuv", 64, 48)], strength=0.3)
 
 
 def test_a_stream_is_smoothed_cut_and_measured_as_on_the_cpu(library):
@@ -154,7 +147,7 @@ def test_one_bad_value_spoils_only_its_own_frame(library, value):
 
     with GpuCorrector(gpu_backend(network, batch=3), library) as corrector:
         estimates = corrector.estimate([make_frame("yuv", 32, 32, seed) for seed in range(3)])
-    assert [maps.finite for maps in estimates] == [True, False, True]
+    assert [bool(maps.is_finite()) for maps in estimates] == [True, False, True]
 
 
 def test_frames_that_are_on_the_gpu_as_padded_nv12_stay_there(library):
@@ -227,7 +220,7 @@ def test_a_closed_corrector_refuses_work(library_double):
 def test_without_the_kernels_the_cpu_does_the_steps_and_says_so(monkeypatch, caplog):
     monkeypatch.setattr(kernels, "load", lambda: None)
     with create_corrector(gpu_backend()) as corrector:
-        assert type(corrector.estimate([make_frame("yuv", 32, 32)])[0]) is Maps
+        assert type(corrector) is CpuCorrector
     assert "installed without nvcc" in caplog.text
 
 

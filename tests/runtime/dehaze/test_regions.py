@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.runtime.dehaze.test_overlays import LAYOUTS as PLAIN_LAYOUTS
-from tests.runtime.dehaze.test_overlays import by_the_darkest, fog, shown, with_drawn
+from tests.picture.test_overlays import LAYOUTS as PLAIN_LAYOUTS
+from tests.picture.test_overlays import by_the_darkest, fog, shown, with_drawn
 from tests.runtime.fakes import FakeBackend, fake_dehazer, scene, stretch, yuv_frame
 from unhaze.picture.frames.frame import Colour, Frame
 from unhaze.runtime.dehaze.correctors import CpuCorrector, NativeCorrector
-from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
+from unhaze.runtime.dehaze.gpu import GpuCorrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 
 WIDTH, HEIGHT = 162, 90
@@ -87,7 +87,7 @@ def test_a_region_is_left_exactly_and_what_it_holds_changes_nothing_else(dehazer
 def test_a_screen_that_flashes_in_a_region_is_no_cut():
     dehazer = fake_dehazer(regions=REGIONS)
     pictures = (np.where(MASK[..., None], np.uint8(level), fog(WIDTH, HEIGHT)) for level in (0, 255, 0))
-    assert len({dehazer.observe(Frame((picture,))).scene for picture in pictures}) == 1
+    assert len({dehazer.observe(Frame((picture,))).view.scene for picture in pictures}) == 1
 
 
 def test_regions_and_drawn_black_are_left_together():

@@ -8,8 +8,8 @@ import pytest
 
 from tests.runtime.fakes import fake_dehazer, lift, lifted, psnr, scene
 from unhaze.media.demo import demo_frames
+from unhaze.picture import smoothing
 from unhaze.picture.frames.frame import Frame, to_bgr
-from unhaze.runtime.dehaze import scene as scene_module
 from unhaze.runtime.dehaze import stream as stream_module
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
@@ -108,7 +108,7 @@ def test_a_wavering_reading_of_the_fog_is_damped_on_a_moving_scene(monkeypatch):
         return np.abs(np.diff(effect[32::8])).mean()
 
     steadied = swing()
-    monkeypatch.setattr(scene_module, "STEADYING_LIMITS", (1, 1))
+    monkeypatch.setattr(smoothing, "STEADYING_LIMITS", (1, 1))
     assert steadied < swing() / 2
 
 
@@ -172,7 +172,7 @@ def test_a_camera_is_bridged_over_a_cut_and_late_maps_stay_in_their_scene():
     assert analysed.due
     assert psnr(dehazer.render(analysed).planes[0], lifted(cut.planes[0])) > 45
     dehazer.update(analysed, dehazer.corrector.estimate([cut])[0])
-    dehazer.update(late, dehazer.corrector.estimate([second])[0].at_strength(0))
+    dehazer.update(late, dehazer.corrector.estimate([second])[0].scaled(0))
     assert psnr(dehazer.render(dehazer.observe(after)).planes[0], lifted(after.planes[0])) > 45
 
 
@@ -212,7 +212,7 @@ def test_shipped_model_adds_no_flicker_to_a_still_noisy_scene(shipped, every, mo
 
     frames = [replace(still, planes=tuple(map(noisy, still.planes)), time=index / 30) for index in range(45)]
     apply = shipped.apply
-    monkeypatch.setattr(shipped, "apply", lambda maps, _: apply(maps, still))
+    monkeypatch.setattr(shipped, "apply", lambda maps, _, strength: apply(maps, still, strength))
 
     def flicker(clip):
         return np.abs(np.diff(brightness(clip))).mean()
@@ -221,7 +221,7 @@ def test_shipped_model_adds_no_flicker_to_a_still_noisy_scene(shipped, every, mo
         return flicker(run(StreamDehazer(shipped, every=every), frames, ahead=True))
 
     assert added() < flicker(frames) / 3
-    monkeypatch.setattr(scene_module, "STILL_SECONDS", scene_module.MOVING_SECONDS)
+    monkeypatch.setattr(smoothing, "STILL_SECONDS", smoothing.MOVING_SECONDS)
     assert added() > flicker(frames)
 
 

@@ -112,6 +112,10 @@ class Frame:
         """The affine map (4, 4) from RGB in [0, 1] to YUV, of 10 bits if the frame is deep and else of 8."""
         return _rgb_to_yuv(self.matrix, self.colour.full_range, 4 if self.deep else 1)
 
+    @property
+    def yuv_to_rgb(self) -> Floats:
+        return np.linalg.inv(self.rgb_to_yuv)
+
     def with_planes(self, *planes: Plane) -> "Frame":
         return replace(self, planes=planes)
 
@@ -191,7 +195,7 @@ def shrink(frame: Frame, size: Size) -> Floats:
     planes = [resize(_fewer_rows(plane, size.height), size) for plane in frame.planes]
     if not frame.is_yuv:
         return planes[0][..., ::-1] / np.float32(frame.peak)
-    return cv2.transform(cv2.merge(planes), np.linalg.inv(frame.rgb_to_yuv)[:3]).clip(0, 1)
+    return cv2.transform(cv2.merge(planes), frame.yuv_to_rgb[:3]).clip(0, 1)
 
 
 def _fewer_rows(plane: Plane, rows: int) -> Floats:

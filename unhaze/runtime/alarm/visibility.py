@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from unhaze.picture.colour import is_grey, luma
 from unhaze.picture.frames.frame import Floats
 from unhaze.runtime.alarm.states import level_of
 from unhaze.runtime.config.alarm import AlarmSettings
-from unhaze.runtime.dehaze.scene import LUMA, is_grey
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.status.statistics import FogState
 
@@ -29,8 +29,7 @@ def assess(dehazer: StreamDehazer, settings: AlarmSettings, state: FogState) -> 
     """What the latest estimate alone suggests, and its reading if it has one."""
     if (view := dehazer.view) is None:
         return "unknown", None
-    filled = overlay.filled_cells if (overlay := dehazer.overlay) else False
-    if obstructed := obstruction(view, settings, state, filled):
+    if obstructed := obstruction(view.thumbnail, settings, state, view.overlay.covered_cells):
         return obstructed, None
     reading = round(dehazer.haze, 3)
     return level_of(reading, settings, state), reading
@@ -40,20 +39,20 @@ def obstruction(
     view: Floats, settings: AlarmSettings, state: FogState, filled: ArrayLike = False
 ) -> FogState | None:
     """Why the thumbnail `view` gives no reading, if it does not. `state` is the camera's present one."""
-    luma = view @ LUMA
-    if np.percentile(luma, 75) < settings.dark * (LEAVING if state == "dark" else 1):
+    grey = luma(view)
+    if np.percentile(grey, 75) < settings.dark * (LEAVING if state == "dark" else 1):
         return "dark"
     # What fills a mask or a region has seams, which are no edges of the scene.
-    edge = _sharpest_edge(np.where(filled, np.nan, luma)[_ROWS])
+    edge = _sharpest_edge(np.where(filled, np.nan, grey)[0, 0, _ROWS])
     if edge < FAINTEST_EDGE * (LEAVING if state == "covered" else 1):
         return "covered"
     # By its infrared lamp, a camera's night is bright, but has no colour.
     return "dark" if is_grey(view) and not settings.monochrome else None
 
 
-def _sharpest_edge(luma: Floats) -> float:
+def _sharpest_edge(grey: Floats) -> float:
     """Scaled so that noise keeps its size. It is infinite if NaN leaves too little to judge by."""
-    steps = np.abs(np.concatenate([np.diff(luma, _ORDER, axis).ravel() for axis in (0, 1)]))
+    steps = np.abs(np.concatenate([np.diff(grey, _ORDER, axis).ravel() for axis in (0, 1)]))
     if np.isfinite(steps).mean() < _LEAST_SHARE:
         return math.inf
     return float(np.nanmax(steps) / math.sqrt(math.comb(2 * _ORDER, _ORDER)))

@@ -1,20 +1,19 @@
 """Pictures in memory: the frames of one video, or unrelated stills."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, get_args, overload
 
 from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError, UnhazeError
-from unhaze.base.info import Mode, Size, check_strength
+from unhaze.base.info import Mode, check_strength
 from unhaze.runtime.api.formats import Format, check_format
 from unhaze.runtime.api.kinds import Pictures, copy_of, holds_pictures, unpack
-from unhaze.runtime.api.pictures import Picture, estimate
+from unhaze.runtime.api.pictures import Picture
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
-from unhaze.runtime.dehaze.stream import StreamDehazer, check_finite
+from unhaze.runtime.dehaze.stream import StreamDehazer, render_still
 
 BATCH = 8
 
@@ -50,7 +49,7 @@ class Dehazer(Closing):
         self._dehazer = StreamDehazer(corrector, strength=strength, every=every)
         self._format, self._period = format, 1 / fps
         self._time = 0.0
-        self._latest: tuple[type, Size] | None = None  # picture's kind and size
+        self._latest: object = None  # picture's kind
         self._closed = False
 
     def __call__(self, frame: Pictures) -> Pictures:
@@ -58,7 +57,7 @@ class Dehazer(Closing):
         if self._closed:
             raise UnhazeError("this Dehazer is closed; call it inside its `with` block")
         pictures, pack = unpack(frame, self._format)
-        return pack([self._next(make(self._dehazer.corrector)) for make in pictures])
+        return pack([self._next(make()) for make in pictures])
 
     @property
     def strength(self) -> float:
@@ -85,14 +84,11 @@ class Dehazer(Closing):
 
     def _next(self, picture: Picture) -> Any:
         dehazer = self._dehazer
-        if self._latest != (type(picture), picture.size):  # A small copy does not show either change.
-            self._latest = type(picture), picture.size
+        if self._latest != picture.kind:
+            self._latest = picture.kind
             dehazer.reset()
         self._time += self._period
-        analysed = dehazer.observe(replace(picture.frame, time=self._time))
-        if analysed.due:
-            dehazer.update(analysed, estimate(dehazer.corrector, [picture], [analysed])[0])
-        return picture.dehazed(dehazer, analysed)
+        return picture.result(dehazer.render(dehazer.estimated(picture.observed(dehazer, self._time))))
 
 
 @overload
@@ -136,7 +132,7 @@ def dehaze_images(
     alone = holds_pictures(pictures) or isinstance(pictures, str) or not isinstance(pictures, Iterable)
     packs: list[tuple[Callable[[list[Any]], Any], int]] = []
 
-    def makers() -> Iterator[Callable[[Corrector], Picture]]:
+    def makers() -> Iterator[Callable[[], Picture]]:
         for item in [pictures] if alone else pictures:
             # For its next picture, an iterator may refill this array, or seek in or close this file.
             own, pack = unpack(item if alone else copy_of(item), format)
@@ -147,7 +143,7 @@ def dehaze_images(
     batch = list(islice(waiting, BATCH))
     with open_corrector(model, backend, mode=mode, batch=BATCH if len(batch) > 1 else 1) as corrector:
         while batch:
-            results += _dehaze_stills(corrector, [make(corrector) for make in batch], len(results), strength)
+            results += _dehaze_stills(corrector, [make() for make in batch], len(results), strength)
             batch = list(islice(waiting, BATCH))
     remaining = iter(results)
     packed = [pack(list(islice(remaining, count))) for pack, count in packs]
@@ -156,13 +152,11 @@ def dehaze_images(
 
 def _dehaze_stills(corrector: Corrector, pictures: list[Picture], first: int, strength: float) -> list[Any]:
     dehazers = [StreamDehazer(corrector, strength=strength) for _ in pictures]
-    seen = [dehazer.observe(picture.frame) for dehazer, picture in zip(dehazers, pictures, strict=True)]
-    results = []
-    for index, maps in enumerate(estimate(corrector, pictures, seen)):
-        check_finite(maps, f"picture {first + index}")
-        dehazers[index].update(seen[index], maps)
-        results.append(pictures[index].dehazed(dehazers[index], seen[index]))
-    return results
+    seen = [picture.observed(dehazer, 0) for dehazer, picture in zip(dehazers, pictures, strict=True)]
+    return [
+        pictures[index].result(render_still(dehazers[index], seen[index], maps, f"picture {first + index}"))
+        for index, maps in enumerate(corrector.estimate([analysed.subject for analysed in seen]))
+    ]
 
 
 def _check_options(mode: Mode | None, strength: float) -> None:

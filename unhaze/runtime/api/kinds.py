@@ -41,7 +41,7 @@ def unpack(given: Any, format: Format) -> Unpacked:
 
         return unpack_tensor(given, format)
     if _is_a(given, "PIL.Image", "Image"):
-        return Unpacked([lambda _: _from_pil(given)], lambda results: results[0])
+        return Unpacked([lambda: _from_pil(given)], lambda results: results[0])
     wanted = "a frame must be a NumPy array, a PIL image or a PyTorch tensor"
     if given is None:
         raise InputError(f"{wanted}, not None, which OpenCV gives when it cannot read; check the source")
@@ -61,7 +61,7 @@ def _unpack_array(array: Plane, format: Format) -> Unpacked:
     if axes.channels is not None and batch.shape[-1] == 1:
         batch = batch[..., 0]
     return Unpacked(
-        [lambda _, one=one: HostPicture(one, format) for one in batch],
+        [lambda one=one: HostPicture(one, format) for one in batch],
         lambda results: (np.array(results, np.uint8) if axes.batched else results[0]).reshape(shape),
     )
 

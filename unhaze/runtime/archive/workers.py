@@ -9,10 +9,11 @@ from unhaze.base.closing import Closing
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Mode
 from unhaze.picture.frames.frame import Frame
+from unhaze.picture.maps import Maps
+from unhaze.picture.steps import Settings
 from unhaze.runtime.archive.listing import Task
-from unhaze.runtime.dehaze.correctors import Corrector
+from unhaze.runtime.dehaze.correctors import Corrector, Subject
 from unhaze.runtime.dehaze.factory import open_corrector
-from unhaze.runtime.dehaze.maps import Maps
 from unhaze.runtime.status.statistics import StreamReport
 
 
@@ -67,15 +68,19 @@ class _TakingTurns(Corrector):
         super().__init__(corrector.backend)
         self.mode, self._corrector, self._turn = corrector.mode, corrector, threading.Lock()
 
-    def estimate(self, frames: Sequence[Frame]) -> list[Maps]:
+    @property
+    def settings(self) -> Settings:
+        return self._corrector.settings
+
+    def estimate(self, subjects: Sequence[Subject]) -> list[Maps]:
         with self._turn:
-            return self._corrector.estimate(frames)
+            return self._corrector.estimate(subjects)
 
     def prefetch(self, frame: Frame) -> None:
         self._corrector.prefetch(frame)
 
-    def apply(self, maps: Maps, frame: Frame) -> Frame:
-        return self._corrector.apply(maps, frame)
+    def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
+        return self._corrector.apply(maps, frame, strength)
 
     def close(self) -> None:
         self._corrector.close()

@@ -1,8 +1,6 @@
 """The interface that every backend meets, and what one on a GPU can add."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +10,7 @@ from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError
 from unhaze.base.info import GraphInfo, ModelInfo, Size
 from unhaze.export.ports import HAZE, OUTPUT, from_port, to_port
+from unhaze.picture.accelerators.gpu import CapturedNetwork
 
 Images = NDArray[np.float32]
 
@@ -73,16 +72,6 @@ class GraphBackend(Backend):
             return self.run(pictures)
         parts = [self.run(pictures[start : start + batch]) for start in range(0, len(pictures), batch)]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-class CapturedNetwork(NamedTuple):
-    """A network between the addresses of two device buffers, each FP32 (batch, 3, H, W)."""
-
-    batch: int
-    input: int
-    output: int
-    # Queues one run on the given CUDA stream.
-    launch: Callable[[int], None]
 
 
 class GpuBackend(Backend):

@@ -13,7 +13,8 @@ from unhaze import kernels
 from unhaze.base.info import ModelInfo, Size
 from unhaze.kernels.cuda import GpuError
 from unhaze.model.fused import fuse
-from unhaze.runtime.backends.base import CapturedNetwork, GpuBackend, Images
+from unhaze.picture.accelerators.gpu import CapturedNetwork
+from unhaze.runtime.backends.base import GpuBackend, Images
 
 log = logging.getLogger(__name__)
 

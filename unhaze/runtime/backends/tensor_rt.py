@@ -11,7 +11,8 @@ from unhaze.export.ports import INPUT, OUTPUT, ports
 from unhaze.export.tensor_rt import load_tensorrt
 from unhaze.kernels import cuda
 from unhaze.kernels.device import Device
-from unhaze.runtime.backends.base import CapturedNetwork, GpuBackend, GraphBackend
+from unhaze.picture.accelerators.gpu import CapturedNetwork
+from unhaze.runtime.backends.base import GpuBackend, GraphBackend
 
 
 class TensorRtBackend(GraphBackend, GpuBackend):
@@ -21,7 +22,7 @@ class TensorRtBackend(GraphBackend, GpuBackend):
     on_gpu = True
 
     def __init__(self, engine: Engine) -> None:
-        self.info = engine.manifest.model
+        self.manifest, self.info = engine.manifest, engine.manifest.model
         self._ports = ports(self.graph)
         self._tensor_rt = load_tensorrt()
         # With no GPU, merely creating TensorRT's runtime crashes the process.

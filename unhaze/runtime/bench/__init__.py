@@ -14,14 +14,15 @@ from unhaze.base.timing import Call, Timing, time_call
 from unhaze.export.ports import to_port
 from unhaze.kernels import cuda
 from unhaze.media.hardware import shared_gpu
+from unhaze.picture.accelerators.host import network_input
 from unhaze.runtime.backends import open_backend
 from unhaze.runtime.backends.base import GraphBackend
 from unhaze.runtime.bench.footage import Footage
 from unhaze.runtime.bench.resident import ResidentFrames
 from unhaze.runtime.bench.throughput import measure
-from unhaze.runtime.dehaze.correctors import Corrector, network_input
+from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
-from unhaze.runtime.dehaze.gpu.corrector import GpuCorrector
+from unhaze.runtime.dehaze.gpu import GpuCorrector
 
 log = logging.getLogger(__name__)
 

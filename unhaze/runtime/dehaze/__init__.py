@@ -1,1 +1,1 @@
-"""Frame in, frame out: maps, the clear-air gate and smoothing. Needs no PyAV."""
+"""Runs `unhaze.picture` on streams: with which network and accelerators, and how often."""

@@ -7,10 +7,9 @@ from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 from unhaze.base.documents import Section
 from unhaze.base.info import Size, check_strength, parse_size
+from unhaze.picture.frames.regions import Polygon, Regions
 
 Defog = Literal["auto", "manual", "off"]
-Polygon = tuple[tuple[float, float], ...]  # corners as x and y, in fractions of the frame
-Regions = tuple[Polygon, ...]
 
 MAX_REGIONS, MAX_CORNERS = 32, 100
 

@@ -1,21 +1,28 @@
-"""From frames to maps and back, in guided or native mode. One corrector serves any number of streams."""
+"""A network with the accelerators around it, in guided or native mode. One serves any number of streams."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError
 from unhaze.base.info import MIN_SIDE, Mode, Size
-from unhaze.kernels import cpu
+from unhaze.picture.accelerators.cpu import cpu_steps
+from unhaze.picture.accelerators.host import network_input
+from unhaze.picture.arrays import Array, namespace, size_of
 from unhaze.picture.frames.frame import Frame, to_bgr
-from unhaze.picture.frames.hdr import as_displayed, is_hdr
-from unhaze.runtime.backends.base import Backend, Images
-from unhaze.runtime.dehaze.hdr import apply_as_displayed
-from unhaze.runtime.dehaze.maps import Maps, clip_output
-from unhaze.runtime.dehaze.reference import ReferenceSteps
-from unhaze.runtime.dehaze.vector import VectorSteps
+from unhaze.picture.maps import Maps, residual
+from unhaze.picture.steps import Settings
+from unhaze.runtime.backends.base import Backend
+
+if TYPE_CHECKING:
+    from unhaze.runtime.backends.tensor_rt import TensorRtBackend
+
+# What maps are estimated from: a frame with nothing to hide, or the network's input, as an array or a tensor.
+Subject = Frame | Array
 
 
 class Corrector(Closing):
@@ -27,18 +34,21 @@ class Corrector(Closing):
         self.backend = backend
         self._cpu = cpu_steps()
 
+    @property
+    def settings(self) -> Settings:
+        size = self.backend.working_size if self.mode == "guided" else None
+        return Settings(size, self.backend.info.usage.clear_below)
+
     @abstractmethod
-    def estimate(self, frames: Sequence[Frame]) -> list[Maps]:
+    def estimate(self, subjects: Sequence[Subject]) -> list[Maps]:
         """Run the network on frames of any sizes. Maps are not finite where its output was not."""
 
     def prefetch(self, frame: Frame) -> None:
         """From a decoder's thread: the frame is coming, so a GPU can start to copy it."""
 
-    def apply(self, maps: Maps, frame: Frame) -> Frame:
-        """A new frame: `frame` with the maps enlarged to its size and applied."""
-        if is_hdr(frame):
-            return apply_as_displayed(self._cpu.apply, maps, frame)
-        return self._cpu.apply(maps, frame)
+    def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
+        """A new frame in standard range, with the maps laid over all of it."""
+        return self._cpu.apply(maps, frame, strength)
 
     def close(self) -> None:
         """Free what the corrector and its backend hold."""
@@ -50,47 +60,64 @@ class CpuCorrector(Corrector):
 
     mode = "guided"
 
-    def estimate(self, frames: Sequence[Frame]) -> list[Maps]:
-        usage = self.backend.info.usage
-        hazy = network_input(frames, self.backend.working_size)
-        pairs = zip(hazy, self.backend.infer(hazy), strict=True)
-        return [self._cpu.fit(before, after, usage.radius, usage.eps) for before, after in pairs]
+    def estimate(self, subjects: Sequence[Subject]) -> list[Maps]:
+        usage, size = self.backend.info.usage, self.backend.working_size
+        hazy = [_on_host(subject, size) for subject in subjects]
+        pairs = zip(hazy, self.backend.infer(np.concatenate(hazy)), strict=True)
+        return [self._cpu.fit(before, after[None], usage.radius, usage.eps) for before, after in pairs]
 
 
 class NativeCorrector(Corrector):
-    """The network on every pixel. The maps are its residual, so they suit only their own frame."""
+    """The network on every pixel."""
 
     mode = "native"
 
-    def estimate(self, frames: Sequence[Frame]) -> list[Maps]:
-        return [self._residual(frame) for frame in frames]
+    def estimate(self, subjects: Sequence[Subject]) -> list[Maps]:
+        return [self._residual(one, one.size if isinstance(one, Frame) else size_of(one)) for one in subjects]
 
-    def apply(self, maps: Maps, frame: Frame) -> Frame:
+    def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
         # The residual has detail that subsampled chroma would lose.
-        return super().apply(maps, frame.with_planes(to_bgr(frame)) if frame.is_yuv else frame)
+        return super().apply(maps, frame.with_planes(to_bgr(frame)) if frame.is_yuv else frame, strength)
 
-    def _residual(self, frame: Frame) -> Maps:
+    def _residual(self, subject: Subject, size: Size) -> Maps:
         built_for = self.backend.fixed_size
-        if built_for not in (None, frame.size):
+        if built_for not in (None, size):
             raise InputError(
-                f"the model was built for {built_for} and the picture is {frame.size}; "
-                f"use a guided model, or build this one with `--mode native --size {frame.size}`"
+                f"the model was built for {built_for} and the picture is {size}; "
+                f"use a guided model, or build this one with `--mode native --size {size}`"
             )
-        if min(frame.size) < MIN_SIDE:
+        if min(size) < MIN_SIDE:
             raise InputError(
-                f"{frame.size} is under the {MIN_SIDE} pixels a side that native mode needs; "
-                "use `--mode guided`"
+                f"{size} is under the {MIN_SIDE} pixels a side that native mode needs; use `--mode guided`"
             )
-        hazy = network_input([frame], frame.size)
-        residual = np.ascontiguousarray((clip_output(self.backend.infer(hazy)) - hazy)[0].transpose(1, 2, 0))
-        return Maps(np.ones_like(residual), residual)
+        if hasattr(self.backend, "infer_tensor") and not isinstance(subject, (Frame, np.ndarray)):
+            return residual(subject, self.backend.infer_tensor(subject).to(subject.device))
+        hazy = _on_host(subject, size)
+        return residual(hazy, self.backend.infer(hazy))
 
 
-def cpu_steps() -> VectorSteps | ReferenceSteps:
-    library = cpu.load()
-    return VectorSteps(library) if library else ReferenceSteps()
+class WholeFrameCorrector(NativeCorrector):
+    """An engine for whole frames cannot be taken apart, so it runs whole, with its own gate and reading."""
+
+    backend: "TensorRtBackend"
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(None, clear_below=0)
+
+    def _residual(self, subject: Subject, size: Size) -> Maps:
+        if size != self.backend.fixed_size:
+            command = self.backend.manifest.rebuild_command(Path("network.engine"), network_alone=True)
+            raise InputError(
+                f"the engine takes whole frames of {self.backend.fixed_size} and the picture is {size}; "
+                f"for frames of any size, build the network alone: `{command}`"
+            )
+        hazy = _on_host(subject, size)
+        clear, haze = self.backend.dehaze(hazy)
+        return residual(hazy, clear, haze)
 
 
-def network_input(frames: Sequence[Frame], size: Size) -> Images:
-    shown = (as_displayed(cpu_steps().shrink(frame, size).transpose(1, 2, 0), frame) for frame in frames)
-    return np.ascontiguousarray([picture.transpose(2, 0, 1) for picture in shown])
+def _on_host(subject: Subject, size: Size) -> Array:
+    return (
+        network_input([subject], size) if isinstance(subject, Frame) else namespace(subject).to_numpy(subject)
+    )

@@ -4,12 +4,13 @@ import logging
 from pathlib import Path
 
 from unhaze import kernels
+from unhaze.base.errors import InputError
 from unhaze.base.info import Mode
 from unhaze.kernels import cpu, cuda
 from unhaze.runtime.backends import open_backend
 from unhaze.runtime.backends.base import Backend, GpuBackend, GraphBackend
-from unhaze.runtime.dehaze.correctors import Corrector, CpuCorrector, NativeCorrector
-from unhaze.runtime.dehaze.gpu.corrector import NO_KERNELS, GpuCorrector
+from unhaze.runtime.dehaze.correctors import Corrector, CpuCorrector, NativeCorrector, WholeFrameCorrector
+from unhaze.runtime.dehaze.gpu import NO_KERNELS, GpuCorrector
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +36,12 @@ def open_corrector(
 def create_corrector(backend: Backend, mode: Mode | None = None) -> Corrector:
     """The corrector for `mode`, by default the one that the weights were trained for. It owns the backend."""
     if isinstance(backend, GraphBackend) and backend.graph.frame:
-        from unhaze.runtime.dehaze.whole_frames import corrector_around
-
-        return corrector_around(backend, mode)
+        if mode not in (None, built := backend.info.usage.mode):
+            backend.close()
+            raise InputError(
+                f"the engine was built in {built} mode; leave out `--mode`, or build it with that"
+            )
+        return WholeFrameCorrector(backend)
     if (mode or backend.info.usage.mode) == "native":
         return NativeCorrector(backend)
     backend.info.usage.warn_if_smeared(backend.working_size)

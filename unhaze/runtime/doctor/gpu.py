@@ -19,7 +19,7 @@ from unhaze.media.demo import demo_frames
 from unhaze.runtime.backends.engine_check import check_engine
 from unhaze.runtime.backends.tensor_rt import TensorRtBackend
 from unhaze.runtime.dehaze.correctors import CpuCorrector
-from unhaze.runtime.dehaze.gpu.corrector import NO_KERNELS, GpuCorrector
+from unhaze.runtime.dehaze.gpu import NO_KERNELS, GpuCorrector
 
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16")
 

@@ -47,7 +47,7 @@ class StreamStatus:
     def release(self) -> None:
         """Let go of its pictures once it has ended, or a long batch would hold some of each file."""
         self.latest = None
-        self.dehazer.close_scene()
+        self.dehazer.reset()
 
     @property
     def has_frames(self) -> bool:

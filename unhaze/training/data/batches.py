@@ -24,9 +24,9 @@ from unhaze.training.data.sources import (
     training_sources,
     with_depth,
 )
-from unhaze.training.guided import shrink
 from unhaze.training.real_fog import RealFog, real_fog_batch
 from unhaze.training.rng import Rng
+from unhaze.training.spatial import shrink
 from unhaze.training.synthesis.haze import Batch, synthesise
 
 # Guided mode sees whole frames, so its crops keep at least this share of each side.

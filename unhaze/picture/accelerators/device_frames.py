@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from unhaze.base.info import Size
 from unhaze.kernels.device import Device, Stream
+from unhaze.picture.accelerators.native import frame_struct
 from unhaze.picture.frames.frame import Frame, Layout
-from unhaze.picture.frames.native import frame_struct
 
 
 class DeviceFrame:

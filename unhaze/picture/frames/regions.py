@@ -4,7 +4,9 @@ import cv2
 import numpy as np
 
 from unhaze.picture.frames.frame import Frame, Plane
-from unhaze.runtime.dehaze.controls import Regions
+
+Polygon = tuple[tuple[float, float], ...]  # corners as x and y, in fractions of the frame
+Regions = tuple[Polygon, ...]
 
 _FRACTION_BITS = 8
 

@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.picture.test_vector import maps_of
 from tests.runtime.fakes import GAIN, OFFSET, FakeBackend, lift, psnr, scene, yuv_frame
 from unhaze.base.errors import InputError
 from unhaze.base.info import GraphInfo, Size
 from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, resize, shrink, side_by_side
+from unhaze.picture.maps import fit
+from unhaze.picture.reading import measure_veil
 from unhaze.runtime.dehaze.factory import create_corrector
-from unhaze.runtime.dehaze.maps import Maps, measure_haze
-from unhaze.runtime.dehaze.reference import fit
 
 UNTAGGED = Colour(matrix=2)
 
@@ -34,16 +35,24 @@ def resampled(image, rows, columns):
     return np.dstack([rows @ image[..., channel] @ columns.T for channel in range(3)])
 
 
+def first(picture):
+    return picture.transpose(2, 0, 1)[None]
+
+
+def last(pictures):
+    return pictures[0].transpose(1, 2, 0)
+
+
 def uneven_maps(seed=0):
     rng = np.random.default_rng(seed)
     gain = rng.uniform(0.7, 2, (5, 6, 3))
-    return Maps(np.float32(gain), np.float32((1 - gain) * rng.uniform(0.4, 0.6, gain.shape)))
+    return maps_of(np.float32(gain), np.float32((1 - gain) * rng.uniform(0.4, 0.6, gain.shape)))
 
 
 def applied(maps, bgr, peak=255):
     rows, columns = bilinear(bgr.shape[0], 5), bilinear(bgr.shape[1], 6)
-    gain, offset = (resampled(part, rows, columns)[..., ::-1] for part in (maps.gain, maps.offset))
-    return (gain * bgr + peak * offset).clip(0, peak)
+    gain, offset = (resampled(last(part), rows, columns)[..., ::-1] for part in (maps.gain, maps.offset))
+    return ((1 + gain) * bgr + peak * offset).clip(0, peak)
 
 
 @pytest.fixture(scope="module")
@@ -93,11 +102,12 @@ def test_the_standards_red_is_red_also_side_by_side(colour, size, red):
 def test_fit_finds_an_affine_change_and_leaves_flat_areas_gain_one():
     hazy = np.random.default_rng(0).uniform(0.3, 0.7, (16, 16, 3)).astype(np.float32)
     hazy[:, 8:] = 0.5
-    maps = fit(hazy, lift(hazy), radius=1, eps=1e-5)
-    assert np.abs(maps.gain[:, :6] - GAIN).max() < 0.005
-    assert np.abs(maps.offset[:, :6] - OFFSET).max() < 0.005
-    assert np.abs(maps.gain[:, 10:] - 1).max() < 0.01
-    np.testing.assert_allclose(maps.gain * hazy + maps.offset, lift(hazy), atol=0.01)
+    maps = fit(first(hazy), first(lift(hazy)), radius=1, eps=1e-5)
+    gain, offset = 1 + last(maps.gain), last(maps.offset)
+    assert np.abs(gain[:, :6] - GAIN).max() < 0.005
+    assert np.abs(offset[:, :6] - OFFSET).max() < 0.005
+    assert np.abs(gain[:, 10:] - 1).max() < 0.01
+    np.testing.assert_allclose(gain * hazy + offset, lift(hazy), atol=0.01)
 
 
 @pytest.mark.parametrize("transmission", [1.0, 0.7, 0.4])
@@ -105,8 +115,8 @@ def test_haze_is_one_minus_the_transmission(transmission):
     clear = np.random.default_rng(0).uniform(0, 0.6, (16, 16, 3)).astype(np.float32)
     clear[:4] = 0.9
     hazy = clear * transmission + 0.9 * (1 - transmission)
-    maps = Maps(np.full_like(hazy, 1 / transmission), np.full_like(hazy, 0.9 - 0.9 / transmission))
-    assert measure_haze(hazy, maps) == pytest.approx(1 - transmission, abs=0.01)
+    maps = maps_of(np.full_like(hazy, 1 / transmission), np.full_like(hazy, 0.9 - 0.9 / transmission))
+    assert measure_veil(first(hazy), maps).item() == pytest.approx(1 - transmission, abs=0.01)
 
 
 @given(width=st.integers(1, 70), height=st.integers(1, 70), dtype=st.sampled_from([np.uint8, np.uint16]))
@@ -133,16 +143,16 @@ def test_yuv_planes_get_what_rgb_would_with_all_their_detail(corrector, colour):
 
 def test_yuv_saturates_instead_of_wrapping_or_folding(corrector):
     frame, ones = yuv_frame(scene()), np.ones((4, 4, 3), np.float32)
-    y, u, v = corrector.apply(Maps(ones, ones * np.float32([9, 3, -9])), frame).planes
+    y, u, v = corrector.apply(maps_of(ones, ones * np.float32([9, 3, -9])), frame).planes
     assert (y.min(), u.max(), v.min()) == (255, 0, 255)
-    assert corrector.apply(Maps(ones, -3 * ones), frame).planes[0].max() == 0
+    assert corrector.apply(maps_of(ones, -3 * ones), frame).planes[0].max() == 0
 
 
 @given(width=st.integers(1, 40), height=st.integers(1, 40))
 def test_neutral_maps_change_no_byte_of_padded_planes(corrector, width, height):
     rng = np.random.default_rng(width)
     planes = [rng.integers(0, 256, (n * height, 96), np.uint8)[:, : n * width] for n in (2, 1, 1)]
-    found = corrector.apply(uneven_maps().at_strength(0), Frame(tuple(planes)))
+    found = corrector.apply(uneven_maps(), Frame(tuple(planes)), strength=0)
     assert all(map(np.array_equal, found.planes, planes))
 
 

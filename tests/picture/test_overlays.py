@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from tests.runtime.fakes import fake_dehazer, psnr, scene, yuv_frame
+from unhaze.picture.accelerators.host import FramePixels
+from unhaze.picture.drawn import find_drawn
 from unhaze.picture.frames.frame import Frame, to_bgr
-from unhaze.runtime.dehaze.overlays import find_drawn
 from unhaze.runtime.dehaze.stream import dehaze_still
 
 WIDTH, HEIGHT = 642, 360
+KINDS = ["pillars", "letterbox", "mask", "concave", "fisheye", "clock", "large clock", "everything"]
 
 
 def by_the_darkest(rgb):
@@ -35,6 +37,11 @@ def drawn(kind):
         cv2.fillPoly(mask, [np.array([[203, 121], [331, 140], [300, 250], [190, 233]])], 1)
     if kind == "fisheye":
         mask = 1 - cv2.circle(mask, (321, 180), 175, 1, -1)
+    if kind == "concave":
+        cv2.fillPoly(mask, [np.array([[203, 91], [431, 160], [200, 270], [290, 170]])], 1)
+    if kind == "large clock":
+        mask[10:62, 20:330] = 1
+        cv2.putText(ink, "12:48:09", (28, 54), cv2.FONT_HERSHEY_SIMPLEX, 1.8, (255, 255, 255), 5)
     if kind == "clock":
         mask[10:40, 20:200] = 1
         cv2.putText(ink, "12:04:59", (30, 32), cv2.FONT_HERSHEY_SIMPLEX, 0.7, (255, 255, 255), 2)
@@ -44,6 +51,10 @@ def drawn(kind):
 def with_drawn(picture, kind):
     mask, ink = drawn(kind)
     return np.where(mask[..., None], ink, picture)
+
+
+def has_drawn(frame):
+    return find_drawn(FramePixels(frame).levels).any()
 
 
 def deep(frame):
@@ -63,7 +74,7 @@ def shown(frame):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("kind", ["pillars", "letterbox", "mask", "fisheye", "clock", "everything"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_what_is_drawn_stays_and_the_rest_is_dehazed_as_without_it(kind, layout):
     (mask, _), frame = drawn(kind), LAYOUTS[layout](with_drawn(fog(), kind))
     plain = shown(fake_dehazer(by_the_darkest).process(LAYOUTS[layout](fog())))
@@ -90,6 +101,13 @@ def test_bars_are_found_after_a_codec_and_at_an_odd_size():
     assert np.abs(result[:, 90:270].astype(int) - coded[:, 90:270]).mean() > 20
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_shape_is_found_after_a_codec(kind):
+    coded = cv2.imencode(".jpg", with_drawn(fog(), kind), [cv2.IMWRITE_JPEG_QUALITY, 75])[1]
+    overlay = fake_dehazer().observe(Frame((cv2.imdecode(coded, cv2.IMREAD_COLOR),))).view.overlay
+    assert np.mean(overlay.covered[0, 0] == drawn(kind)[0]) > 0.99
+
+
 def test_the_scenes_own_black_is_not_taken_for_drawn():
     rng = np.random.default_rng(0)
     fading = np.uint8(fog() * np.linspace(-0.5, 1, HEIGHT).clip(0)[:, None, None])  # a night sky
@@ -98,7 +116,7 @@ def test_the_scenes_own_black_is_not_taken_for_drawn():
     shadow = fog()
     shadow[100:200, 100:300] = rng.integers(0, 9, (100, 200, 1))
     for picture in (fog(), fading, trees, shadow, 0 * fog()):
-        assert not find_drawn(Frame((picture,))).any()
+        assert not has_drawn(Frame((picture,)))
 
 
 def test_a_mask_that_comes_and_goes_leaves_no_trace():
@@ -119,5 +137,5 @@ def test_a_mask_is_kept_when_dusk_takes_its_edge_away():
     dehazer, first = fake_dehazer(), Frame((with_drawn(fog(), "mask"),))
     for step, light in enumerate(np.geomspace(1, 0.1, 300)):
         analysed = dehazer.observe(replace(first, planes=(np.uint8(first.planes[0] * light),), time=step))
-    assert not find_drawn(analysed.frame).any()
-    assert analysed.overlay
+    assert not has_drawn(analysed.frame)
+    assert analysed.view.overlay.has_masks

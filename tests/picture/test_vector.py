@@ -9,12 +9,11 @@ import pytest
 from tests.kernels.fences import fenced
 from unhaze.base.info import Size
 from unhaze.kernels import KernelError, cpu
+from unhaze.picture.accelerators.cpu import NumpySteps, VectorSteps
 from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, Layout, to_bgr
-from unhaze.runtime.dehaze.maps import Maps
-from unhaze.runtime.dehaze.reference import ReferenceSteps
-from unhaze.runtime.dehaze.vector import VectorSteps
+from unhaze.picture.maps import affine
 
-REFERENCE = ReferenceSteps()
+REFERENCE = NumpySteps()
 # Around one and two vectors of each width, and far from square.
 SIZES = [(1, 1), (2, 3), (5, 2), (15, 9), (16, 7), (17, 33), (33, 17), (67, 45), (331, 5), (3, 290)]
 MAP_SIZES = [(1, 1), (6, 5), (24, 37)]
@@ -48,10 +47,14 @@ def noise(layout, width, height, seed=0):
     return frame
 
 
+def maps_of(gain, offset):
+    return affine(*(np.float32(part).transpose(2, 0, 1)[None] for part in (gain - 1, offset)))
+
+
 def strong_maps(width, height):
     rng = np.random.default_rng(width)
     gain = rng.uniform(0.5, 3, (height, width, 3))
-    return Maps(np.float32(gain), np.float32((1 - gain) * rng.uniform(0.3, 0.7, gain.shape)))
+    return maps_of(np.float32(gain), np.float32((1 - gain) * rng.uniform(0.3, 0.7, gain.shape)))
 
 
 def assert_within_a_level(found, expected):
@@ -71,8 +74,8 @@ def test_shrink(steps, layout):
 def test_apply(steps, layout):
     for seed, size in enumerate(SIZES):
         frame = noise(layout, *size, seed)
-        for maps in (strong_maps(*small) for small in MAP_SIZES):
-            assert_within_a_level(steps.apply(maps, frame), REFERENCE.apply(maps, frame))
+        for maps, strength in zip((strong_maps(*small) for small in MAP_SIZES), (1, 0.6, 1), strict=True):
+            assert_within_a_level(steps.apply(maps, frame, strength), REFERENCE.apply(maps, frame, strength))
 
 
 @pytest.mark.parametrize("strongest", [-7.9, 5, 7.5, 7.9, 8.1, 40])
@@ -83,12 +86,12 @@ def test_gains_around_the_end_of_fixed_point(steps, strongest, pivot):
         gain = rng.uniform(0, 1, (5, 6, 1)) * (1 - tint) + tint * rng.uniform(0, 1, (5, 6, 3))
         gain[-1] = 1  # so that the last rows decide
         gain = np.float32(strongest * gain)
-        frame, maps = noise(Layout.I420, 90, 40), Maps(gain, (1 - gain) * np.float32(pivot))
+        frame, maps = noise(Layout.I420, 90, 40), maps_of(gain, (1 - gain) * np.float32(pivot))
         assert_within_a_level(steps.apply(maps, frame), REFERENCE.apply(maps, frame))
 
 
 def test_fixed_point_does_not_shift_the_levels(steps):
-    frame, maps = noise(Layout.I420, 200, 150), strong_maps(6, 5).at_strength(0.1)
+    frame, maps = noise(Layout.I420, 200, 150), strong_maps(6, 5).scaled(0.1)
     for ours, theirs in zip(
         steps.apply(maps, frame).planes, REFERENCE.apply(maps, frame).planes, strict=True
     ):
@@ -155,22 +158,22 @@ def test_the_layouts_show_the_same_picture(steps):
 @pytest.mark.parametrize(("width", "height", "radius"), [(1, 1, 1), (17, 9, 2), (33, 40, 16), (128, 64, 2)])
 def test_fit(steps, width, height, radius):
     rng = np.random.default_rng(0)
-    hazy = np.float32(rng.uniform(0.4, 0.9, (3, height, width)))
+    hazy = np.float32(rng.uniform(0.4, 0.9, (1, 3, height, width)))
     hazy[..., width // 2 :] = 0.8 + 0.005 * hazy[..., width // 2 :]  # fog's faint detail
     output = np.float32(3 * hazy - 1.5 + rng.normal(0, 0.002, hazy.shape))
     ours, theirs = (which.fit(hazy, output, radius, 2e-5) for which in (steps, REFERENCE))
-    np.testing.assert_allclose(ours.gain, theirs.gain, rtol=0.02)
-    shown = Frame((np.uint8(255 * hazy.transpose(1, 2, 0)),), rgb=True)
+    np.testing.assert_allclose(1 + ours.gain, 1 + theirs.gain, rtol=0.02)
+    shown = Frame((np.uint8(255 * hazy[0].transpose(1, 2, 0)),), rgb=True)
     assert_within_a_level(REFERENCE.apply(ours, shown), REFERENCE.apply(theirs, shown))
 
 
 @pytest.mark.parametrize("fault", [np.nan, np.inf, -np.inf])
 def test_an_overflow_is_not_clipped_away(steps, fault):
-    hazy = np.full((3, 9, 21), 0.5, np.float32)
+    hazy = np.full((1, 3, 9, 21), 0.5, np.float32)
     output = hazy.copy()
-    assert steps.fit(hazy, output, 1, 1e-4).finite
-    output[2, 8, 20] = fault
-    assert not steps.fit(hazy, output, 1, 1e-4).finite
+    assert steps.fit(hazy, output, 1, 1e-4).is_finite()
+    output[0, 2, 8, 20] = fault
+    assert not steps.fit(hazy, output, 1, 1e-4).is_finite()
 
 
 def test_what_cannot_be_done_is_refused(steps):
@@ -180,4 +183,4 @@ def test_what_cannot_be_done_is_refused(steps):
     with pytest.raises(KernelError, match="past 8192"):
         steps.shrink(Frame((np.zeros((1, 8193, 3), np.uint8),)), Size(8, 8))
     with pytest.raises(KernelError, match="radius"):
-        steps.fit(*np.zeros((2, 3, 4, 4), np.float32), 17, 1e-4)
+        steps.fit(*np.zeros((2, 1, 3, 4, 4), np.float32), 17, 1e-4)

@@ -1,0 +1,224 @@
+"""The array interface that the picture is written over, and NumPy's form of it.
+
+Arrays are FP32 (batch, channels, height, width), and one number for each picture is (batch, 1, 1, 1). They
+have NumPy's operators, slices and `shape`. A comparison gives a mask, which takes `&`, `|` and `~`. PyTorch's
+form is in `unhaze.model.arrays`, and the graph builder's in `unhaze.builder.values`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Any, NamedTuple, TypeVar
+
+import cv2
+import numpy as np
+
+from unhaze.base.info import Size
+from unhaze.picture.frames.frame import resize
+
+Array = Any
+T = TypeVar("T")
+
+PIXELS, PICTURE = (2, 3), (1, 2, 3)  # axes to reduce
+
+
+class Window(NamedTuple):
+    """A rectangle of whole pixels in each picture. The right and bottom edges are outside it."""
+
+    left: Array
+    top: Array
+    right: Array
+    bottom: Array
+
+
+class Arrays(ABC):
+    """The names are those of the array API standard, where it has one. Reductions keep their axes."""
+
+    exp: Callable[[Array], Array]
+    floor: Callable[[Array], Array]
+    maximum: Callable[[Array, Array], Array]
+    minimum: Callable[[Array, Array], Array]
+    clip: Callable[[Array, float, float], Array]
+    where: Callable[[Array, Array, Array], Array]
+    max: Callable[[Array, tuple[int, ...]], Array]
+    min: Callable[[Array, tuple[int, ...]], Array]
+    mean: Callable[[Array, tuple[int, ...]], Array]
+    concat: Callable[[list[Array], int], Array]
+    matmul: Callable[[Array, Array], Array]
+    permute_dims: Callable[[Array, tuple[int, ...]], Array]
+    reshape: Callable[[Array, tuple[int, ...]], Array]
+    # The indices are constant NumPy integers.
+    take: Callable[[Array, Array, int], Array]
+    # The indices are floats, and serve every channel.
+    take_along_axis: Callable[[Array, Array, int], Array]
+    # Not for a graph's.
+    to_numpy: Callable[[Array], Array]
+
+    @abstractmethod
+    def asarray(self, values: Any) -> Array:
+        """FP32, from a number, a NumPy array or a mask."""
+
+    @abstractmethod
+    def decided(self, condition: Array) -> bool | None:
+        """The condition, if it is known now and is the same for the whole batch."""
+
+    @abstractmethod
+    def cumulative_max(self, values: Array, axis: int, reverse: bool) -> Array: ...
+
+    @abstractmethod
+    def dilate(self, mask: Array, left: int, top: int, right: int, bottom: int) -> Array:
+        """Whether any pixel is set, from so far before each to so far after it."""
+
+    @abstractmethod
+    def box_mean(self, pictures: Array, radius: int) -> Array:
+        """The mean of the square around each pixel, with the border repeated."""
+
+    @abstractmethod
+    def shrink(self, pictures: Array, size: Size, window: Window | None = None) -> Array:
+        """Area averages of the window."""
+
+    @abstractmethod
+    def enlarge(self, cells: Array, size: Size, window: Window | None = None) -> Array:
+        """Bilinearly, to fill the window in pictures of `size`. What lies outside it is only finite."""
+
+    def share(self, mask: Array) -> Array:
+        """How much of each picture is set."""
+        return self.mean(self.asarray(mask), PICTURE)
+
+    def any(self, mask: Array) -> Array:
+        return self.share(mask) > 0
+
+
+class EagerArrays(Arrays):
+    """Arrays whose values are known as they are computed, so that a window is a slice."""
+
+    area: Callable[[Array, Size], Array]
+    bilinear: Callable[[Array, Size], Array]
+    # By left, right, top and bottom.
+    pad: Callable[[Array, tuple[int, int, int, int]], Array]
+
+    def decided(self, condition: Array) -> bool | None:
+        answers = set(condition.flatten().tolist())
+        return answers.pop() if len(answers) == 1 else None
+
+    def shrink(self, pictures: Array, size: Size, window: Window | None = None) -> Array:
+        def shrink(part: Array, left: int, top: int, right: int, bottom: int) -> Array:
+            return self.area(part[..., top:bottom, left:right], size)
+
+        return self._in_each_window(shrink, pictures, window) if window else self.area(pictures, size)
+
+    def enlarge(self, cells: Array, size: Size, window: Window | None = None) -> Array:
+        def enlarge(part: Array, left: int, top: int, right: int, bottom: int) -> Array:
+            inner = self.bilinear(part, Size(right - left, bottom - top))
+            margins = left, size.width - right, top, size.height - bottom
+            return self.pad(inner, margins) if any(margins) else inner
+
+        return self._in_each_window(enlarge, cells, window) if window else self.bilinear(cells, size)
+
+    def _in_each_window(self, resized: Callable[..., Array], pictures: Array, window: Window) -> Array:
+        edges = edges_of(window)
+        if len(edges) == 1:
+            return resized(pictures, *edges[0])
+        return self.concat([resized(one[None], *own) for one, own in zip(pictures, edges, strict=True)], 0)
+
+
+def edges_of(window: Window) -> list[Window]:
+    """A window of eager arrays as integers, for each picture or once for all."""
+    columns = ([edge] if isinstance(edge, int) else edge.reshape(-1).tolist() for edge in window)
+    return [Window(*map(int, edges)) for edges in zip(*columns, strict=True)]
+
+
+class NumpyArrays(EagerArrays):
+    def __init__(self) -> None:
+        self.exp, self.floor, self.maximum, self.minimum = np.exp, np.floor, np.maximum, np.minimum
+        self.concat, self.permute_dims, self.reshape = np.concatenate, np.transpose, np.reshape
+        self.matmul, self.take, self.to_numpy = np.matmul, np.take, np.asarray
+
+    def asarray(self, values: Any) -> Array:
+        return np.asarray(values, np.float32)
+
+    def clip(self, values: Array, least: float, most: float) -> Array:
+        return np.minimum(np.maximum(values, least), most)  # np.clip is slow to start
+
+    def where(self, condition: Array, first: Array, second: Array) -> Array:
+        return np.where(
+            condition, *(np.float32(x) if type(x) in (int, float) else x for x in (first, second))
+        )
+
+    def max(self, values: Array, axes: tuple[int, ...]) -> Array:
+        return np.maximum.reduce(values, axes, keepdims=True)
+
+    def min(self, values: Array, axes: tuple[int, ...]) -> Array:
+        return np.minimum.reduce(values, axes, keepdims=True)
+
+    def mean(self, values: Array, axes: tuple[int, ...]) -> Array:
+        sums = np.add.reduce(values, axes, keepdims=True)
+        return sums * (sums.size / values.size)
+
+    def take_along_axis(self, values: Array, indices: Array, axis: int) -> Array:
+        return np.take_along_axis(values, indices.astype(np.intp), axis)
+
+    def cumulative_max(self, values: Array, axis: int, reverse: bool) -> Array:
+        order = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
+        return np.maximum.accumulate(values[order], axis)[order]
+
+    def dilate(self, mask: Array, left: int, top: int, right: int, bottom: int) -> Array:
+        reach = np.ones((top + 1 + bottom, left + 1 + right), np.uint8)
+        return _each_plane(cv2.dilate, mask.view(np.uint8), reach, anchor=(left, top)).view(bool)
+
+    def box_mean(self, pictures: Array, radius: int) -> Array:
+        return _each_plane(cv2.blur, pictures, [2 * radius + 1] * 2, borderType=cv2.BORDER_REPLICATE)
+
+    def area(self, pictures: Array, size: Size) -> Array:
+        batch, channels, height, width = pictures.shape
+        if size == (width, height):
+            return pictures
+        # One above the other, no cell spans two planes.
+        stacked = resize(pictures.reshape(-1, width), Size(size.width, batch * channels * size.height))
+        return stacked.reshape(batch, channels, size.height, size.width)
+
+    def bilinear(self, cells: Array, size: Size) -> Array:
+        return cells if size_of(cells) == size else _each_plane(cv2.resize, cells, size)
+
+    def pad(self, pictures: Array, margins: tuple[int, int, int, int]) -> Array:
+        return np.pad(pictures, [(0, 0), (0, 0), margins[2:], margins[:2]])
+
+
+def _each_plane(function: Callable[..., Array], pictures: Array, *arguments: Any, **options: Any) -> Array:
+    if pictures.shape[:2] == (1, 1):
+        return function(pictures[0, 0], *arguments, **options)[None, None]
+    return np.array([[function(plane, *arguments, **options) for plane in one] for one in pictures])
+
+
+NUMPY = NumpyArrays()
+
+
+@singledispatch
+def namespace(array: Array) -> Arrays:
+    """The functions for arrays of this kind. Each other form of the interface registers itself here."""
+    if not isinstance(array, (np.ndarray, np.generic)):
+        raise TypeError(f"no array interface has been imported for {type(array)}")
+    return NUMPY
+
+
+def size_of(pictures: Array) -> Size:
+    return Size(pictures.shape[3], pictures.shape[2])
+
+
+def choose(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """`if`, for each picture. A graph computes both sides, and other arrays only the side that they need.
+
+    The sides give arrays, or named tuples of them. None, for what does not exist yet, yields to the other.
+    """
+    known = condition if isinstance(condition, bool) else namespace(condition).decided(condition)
+    if known is None:
+        return _select(condition, if_true(), if_false())
+    return if_true() if known else if_false()
+
+
+def _select(condition: Array, first: Any, second: Any) -> Any:
+    if first is second or second is None:
+        return first
+    if isinstance(first, tuple):
+        return type(first)(*(_select(condition, *pair) for pair in zip(first, second, strict=True)))
+    return namespace(condition).where(condition, first, second)

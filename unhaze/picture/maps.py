@@ -1,0 +1,68 @@
+"""Maps: what the network did to a small picture, in a form that suits the same picture at any size."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from unhaze.picture.arrays import PICTURE, PIXELS, Array, namespace
+
+_FINITE = 1e30
+
+
+class Maps(NamedTuple):
+    """Only this package looks inside. All zeros is no effect, and any blend of two is a blend of effects."""
+
+    gain: Array  # less 1, for each of R, G and B
+    offset: Array
+    # One number for each picture: the haze that the estimate itself reports, if it does.
+    haze: Array
+
+    def each(self, change: Callable[[Array], Array]) -> "Maps":
+        return Maps(*map(change, self))
+
+    def towards(self, other: "Maps", share: Array) -> "Maps":
+        return Maps(*(mine + (theirs - mine) * share for mine, theirs in zip(self, other, strict=True)))
+
+    def scaled(self, factor: Array) -> "Maps":
+        return self._replace(gain=self.gain * factor, offset=self.offset * factor)
+
+    def is_finite(self) -> Array:
+        xp = namespace(self.offset)
+        return abs(sum(xp.mean(part, PICTURE) for part in self)) < _FINITE
+
+    def flattened(self) -> "Maps":
+        """The same effect everywhere, which leaves no trace of this picture on another."""
+        return self.each(lambda part: part * 0 + namespace(part).mean(part, PIXELS))
+
+    def without_tint(self) -> "Maps":
+        """Maps that treat the three channels alike, so that grey stays grey."""
+        return self.each(lambda part: part * 0 + namespace(part).mean(part, (1,)))
+
+
+def affine(gain: Array, offset: Array, haze: Array | None = None) -> Maps:
+    return Maps(gain, offset, namespace(offset).asarray(np.zeros((1, 1, 1, 1))) if haze is None else haze)
+
+
+def clip_output(output: Array) -> Array:
+    """Clip to [0, 1], except that an overflow becomes NaN rather than passing for black or white."""
+    xp = namespace(output)
+    return xp.where(abs(output) < _FINITE, xp.clip(output, 0, 1), math.nan)
+
+
+def fit(hazy: Array, output: Array, radius: int, eps: float) -> Maps:
+    """For guided mode: a guided filter from the network's input to its output, pulled towards no gain."""
+    xp = namespace(hazy)
+    # About mid-grey, a variance is not the difference of two large numbers.
+    level, change = hazy - 0.5, clip_output(output) - hazy
+    mean, mean_change, square, product = (
+        xp.box_mean(moment, radius) for moment in (level, change, level * level, level * change)
+    )
+    gain = (product - mean * mean_change) / (square - mean * mean + eps)
+    return affine(xp.box_mean(gain, radius), xp.box_mean(mean_change - gain * (mean + 0.5), radius))
+
+
+def residual(hazy: Array, output: Array, haze: Array | None = None) -> Maps:
+    """For native mode: what the network added to each pixel. These maps suit only their own frame."""
+    return affine(namespace(hazy).asarray(np.zeros((1, 3, 1, 1))), clip_output(output) - hazy, haze)

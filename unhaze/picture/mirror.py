@@ -1,0 +1,49 @@
+"""Fills what is covered with a mirror image of what lies beside it. A smooth fill would look like fog."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unhaze.base.info import Size
+from unhaze.picture.arrays import Array, Arrays, namespace
+
+_FAR = 2.0**16  # past any side
+
+
+class Mirror(NamedTuple):
+    """For each pixel, the column of its row to show there, and after that the row of its column."""
+
+    columns: Array
+    rows: Array
+
+    def fill(self, pictures: Array) -> Array:
+        xp = namespace(pictures)
+        return xp.take_along_axis(xp.take_along_axis(pictures, self.columns, 3), self.rows, 2)
+
+
+def no_mirror(xp: Arrays, size: Size) -> Mirror:
+    return Mirror(_places(xp, size.width, 3), _places(xp, size.height, 2))
+
+
+def mirror_for(covered: Array) -> Mirror:
+    """Each covered pixel is mirrored in the nearest edge along its row or its column."""
+    xp = namespace(covered)
+    (columns, across), (_, down) = _along(covered, 3), _along(covered, 2)
+    later = covered & ((down < across) | (across > _FAR / 2))
+    return Mirror(xp.where(later, _places(xp, covered.shape[3], 3), columns), _along(later, 2)[0])
+
+
+def _along(covered: Array, axis: int) -> tuple[Array, Array]:
+    """Each pixel's mirror image in the nearest open one along an axis, and how far that one is."""
+    xp, length = namespace(covered), covered.shape[axis]
+    place = _places(xp, length, axis)
+    before = xp.cumulative_max(xp.where(covered, -_FAR, place), axis, False)
+    after = -xp.cumulative_max(xp.where(covered, -_FAR, -place), axis, True)
+    nearest = xp.where(after - place < place - before, after, before)
+    image = xp.clip(nearest * 2 - place, 0, length - 1)
+    source = xp.where(xp.take_along_axis(covered, image, axis), xp.clip(nearest, 0, length - 1), image)
+    return source, abs(nearest - place)
+
+
+def _places(xp: Arrays, length: int, axis: int) -> Array:
+    return xp.asarray(np.arange(length).reshape([-1 if index == axis else 1 for index in range(4)]))

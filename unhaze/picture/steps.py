@@ -1,0 +1,178 @@
+"""A frame's way through the picture, as functions of one state: observe, update, and the effect.
+
+`dehaze` takes the three in turn. A camera takes them apart, since its estimates come from another thread.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from unhaze.base.info import InferenceSettings, Size
+from unhaze.picture.arrays import Array, choose, namespace
+from unhaze.picture.colour import is_grey
+from unhaze.picture.maps import Maps, fit, residual
+from unhaze.picture.overlays import Overlay, regions_overlay, search
+from unhaze.picture.pixels import Pixels
+from unhaze.picture.smoothing import Average, Effect, Glide, first_average, is_cut, next_average
+from unhaze.picture.staleness import trust
+
+
+class Settings(NamedTuple):
+    # None is native mode: the network sees every pixel, and its maps suit no other frame.
+    working_size: Size | None
+    clear_below: float
+    strength: Array = 1.0
+    manual: bool = False
+
+
+class View(NamedTuple):
+    """What `observe` saw of a frame."""
+
+    scene: Array  # a number that changes at each cut, and when bars do
+    time: Array  # seconds
+    thumbnail: Array
+    is_grey: Array
+    overlay: Overlay
+
+
+class History(NamedTuple):
+    """The estimates of one scene."""
+
+    view: View  # that of the latest
+    haze: Array
+    average: Average
+    glide: Glide
+
+
+class State(NamedTuple):
+    """All that is remembered between frames. Nothing writes to its arrays, so an old one stays valid."""
+
+    scene: Array = 0
+    regions: Overlay | None = None  # the overlay of a frame with nothing drawn
+    view: View | None = None  # of the latest frame
+    history: History | None = None
+    failed: Array = False  # whether the latest estimate was not finite
+    shown: Array = -math.inf  # the time of the latest frame that was shown
+
+
+def restart(state: State, pixels: Pixels, settings: Settings, regions: Array | None = None) -> State:
+    """Begin a scene, for frames of another size or with other regions. The old maps bridge its start."""
+    size, crops = settings.working_size or pixels.size, settings.working_size is not None
+    return state._replace(regions=regions_overlay(pixels, regions, size, crops), view=None)
+
+
+def observe(state: State, pixels: Pixels, time: Array, settings: Settings, due: bool = True) -> State:
+    """Follow cuts and the overlay. Drawn black is looked for at a cut, and when an estimate is `due`."""
+    state = state if state.regions else restart(state, pixels, settings)
+    regions, last, size = state.regions, state.view, settings.working_size
+    assert regions
+
+    def searched(known: Overlay) -> Overlay:
+        return search(known, regions, pixels, size) if size else known
+
+    if last is None:
+        overlay = searched(regions)
+        scene, thumbnail = state.scene + 1, overlay.thumbnail(pixels)
+    else:
+        thumbnail = last.overlay.thumbnail(pixels)
+        cut = is_cut(last.thumbnail, thumbnail)
+        lost = cut | last.overlay.is_gone(pixels)
+        known = choose(lost, lambda: regions, lambda: last.overlay)
+        overlay = choose(lost | due, lambda: searched(known), lambda: known)
+        if overlay is not last.overlay:
+            thumbnail = overlay.thumbnail(pixels)
+            moved = sum(abs(old - new) for old, new in zip(last.overlay.window, overlay.window, strict=True))
+            cut = cut | (moved > 0)
+        scene = choose(cut, lambda: state.scene + 1, lambda: state.scene)
+    return state._replace(scene=scene, view=View(scene, time, thumbnail, is_grey(thumbnail), overlay))
+
+
+def update(state: State, view: View, maps: Maps, settings: Settings) -> State:
+    """Take in the maps that were estimated from a view. Maps that are not finite are passed over."""
+    xp, old = namespace(view.thumbnail), state.history
+    given = maps.each(xp.asarray)
+    finite = given.is_finite()
+    usable = choose(finite, lambda: given, lambda: given.each(lambda part: xp.where(finite, part, 0)))
+    new = first_average(choose(view.is_grey, usable.without_tint, lambda: usable), view.thumbnail)
+
+    def history(average: Average, glide: Callable[[Effect], Glide]) -> History:
+        effect = average.effect(haze := average.haze, settings.clear_below, settings.manual)
+        return History(view, haze, average, glide(effect))
+
+    def afresh() -> History:
+        return history(new, lambda effect: Glide(effect, effect, xp.asarray(0), xp.asarray(0)))
+
+    def added() -> History | None:
+        if old is None or settings.working_size is None:
+            return afresh()
+        elapsed, shown = xp.asarray(view.time - old.view.time), xp.asarray(state.shown - view.time)
+        return choose(
+            _is_same(view.scene, old.view.scene) & (elapsed > 0),
+            lambda: history(
+                next_average(old.average, new, elapsed), lambda effect: old.glide.then(effect, elapsed, shown)
+            ),
+            afresh,
+        )
+
+    return state._replace(history=choose(finite, added, lambda: old), failed=~finite)
+
+
+def effect_for(state: State, view: View, settings: Settings) -> Effect | None:
+    """What to apply to a view's frame. It is None until there has been an estimate."""
+    xp, history = namespace(view.thumbnail), state.history
+    if history is None:
+        return None
+    age, latest, guided = (
+        xp.asarray(view.time - history.view.time),
+        history.glide.end,
+        bool(settings.working_size),
+    )
+    maps, opening = choose(
+        _is_same(view.scene, history.view.scene),
+        lambda: history.glide.at(age),
+        # A camera does not wait for a new scene's estimate, and its haze must not flash back meanwhile.
+        lambda: Effect(latest.maps.flattened(), latest.strength * guided),
+    )
+    strength = xp.where(state.failed, 0, opening * settings.strength)
+    if guided and history.view is not view:
+        strength = choose(
+            strength > 0,
+            lambda: xp.minimum(strength, trust(maps, history.view.thumbnail, view.thumbnail, age)),
+            lambda: strength,
+        )
+    # The maps may still hold the tint of colour frames, when a camera switches to infrared.
+    return Effect(choose(view.is_grey, maps.without_tint, lambda: maps), strength)
+
+
+def dehaze(
+    state: State, pixels: Pixels, time: Array, estimate: Callable[[Array], Maps], settings: Settings
+) -> tuple[State, Array, Array]:
+    """The next state, the frames and their reading. If `estimate` fails, they pass and read NaN."""
+    xp, state = pixels.xp, observe(state, pixels, time, settings)
+    view = state.view
+    assert view
+    maps = estimate(view.overlay.hide(pixels, settings.working_size or pixels.size))
+    state = update(state, view, maps, settings)._replace(shown=time)
+    effect = effect_for(state, view, settings)
+    if effect is None or state.history is None:
+        return state, pixels.rgb, xp.where(state.failed, math.nan, 0)
+    clear = pixels.apply(*effect, view.overlay.window, view.overlay.covered)
+    return state, xp.clip(clear, 0, 1), xp.where(state.failed, math.nan, state.history.haze)
+
+
+def dehaze_alone(
+    rgb: Array, network: Callable[[Array], Array], usage: InferenceSettings, size: Size
+) -> tuple[Array, Array]:
+    """Pictures with no past, and their reading, as in a whole-frame graph. `size` is the network's."""
+    guided = usage.mode == "guided"
+
+    def estimate(hazy: Array) -> Maps:
+        return fit(hazy, network(hazy), usage.radius, usage.eps) if guided else residual(hazy, network(hazy))
+
+    return dehaze(State(), Pixels(rgb), 0.0, estimate, Settings(size if guided else None, usage.clear_below))[
+        1:
+    ]
+
+
+def _is_same(scene: Array, other: Array) -> Array:
+    return abs(scene - other) < 0.5

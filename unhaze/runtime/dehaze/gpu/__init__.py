@@ -1,1 +1,0 @@
-"""Guided mode's steps on the GPU."""
