@@ -108,6 +108,14 @@ def test_each_shape_is_found_after_a_codec(kind):
     assert np.mean(overlay.covered[0, 0] == drawn(kind)[0]) > 0.99
 
 
+@pytest.mark.parametrize("kind", ["pillars", "letterbox"])
+def test_bars_are_found_where_they_touch_dark_scenery(kind):
+    y, x = np.ogrid[:HEIGHT, :WIDTH]
+    picture = np.uint8(fog() * (np.hypot(x - 110, y - 50) / 250 - 0.35).clip(0, 1)[..., None])
+    overlay = fake_dehazer().observe(Frame((with_drawn(picture, kind),))).view.overlay
+    assert np.mean(overlay.covered[0, 0] == drawn(kind)[0]) > 0.995
+
+
 def test_the_scenes_own_black_is_not_taken_for_drawn():
     rng = np.random.default_rng(0)
     fading = np.uint8(fog() * np.linspace(-0.5, 1, HEIGHT).clip(0)[:, None, None])  # a night sky

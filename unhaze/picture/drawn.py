@@ -17,6 +17,8 @@ LEAST_SHARE, MOST_SHARE = 0.002, 0.9
 MOST_CORNERS = 24.5
 # Of the samples around a shape. The number on top of the share keeps out small shadows, as under a car.
 SHARP_SHARE, SHARP_SAMPLES = 0.801, 6
+# The share of a line that is black in a bar, and that is bright just past one.
+BAR_BLACK, BAR_SHARP = 0.971, 0.401
 # In samples: how far it can be from a point of text on black to the black beside it, and above or below it.
 TEXT_WIDTH, TEXT_HEIGHT = 32, 20
 # Of averaging along rows and then columns. A rectangle needs none, and a winding shape the most.
@@ -28,7 +30,11 @@ def find_drawn(levels: Array) -> Array:
     xp, black = namespace(levels), levels < BLACK
     share = xp.share(black)
     plausible = (share > LEAST_SHARE) & (share < MOST_SHARE)
-    return choose(plausible, lambda: _drawn_shapes(levels, black), lambda: levels < -np.inf)
+    return choose(
+        plausible,
+        lambda: _drawn_shapes(levels, black) | _bars(levels, black, 2) | _bars(levels, black, 3),
+        lambda: levels < -np.inf,
+    )
 
 
 def grow(mask: Array, reach: int = 1) -> Array:
@@ -37,6 +43,19 @@ def grow(mask: Array, reach: int = 1) -> Array:
 
 def erode(mask: Array) -> Array:
     return ~grow(~mask)
+
+
+def _bars(levels: Array, black: Array, axis: int) -> Array:
+    """Whole black lines from either end of an axis. They are known beside dark scenery too."""
+    xp, along = namespace(levels), (5 - axis,)
+    broken = xp.asarray(xp.mean(xp.asarray(black), along) < BAR_BLACK)
+    bright = xp.mean(xp.asarray(levels > BLACK + EDGE), along)
+
+    def bar(reverse: bool) -> Array:
+        lines = xp.cumulative_max(broken, axis, reverse) < 0.5
+        return lines & xp.any(grow(lines, 2) & ~grow(lines) & (bright > BAR_SHARP))
+
+    return bar(False) | bar(True)
 
 
 def _drawn_shapes(levels: Array, black: Array) -> Array:
