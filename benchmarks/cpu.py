@@ -28,6 +28,7 @@ from unhaze.media.reading.clips import open_clip
 from unhaze.picture.accelerators.cpu import cpu_steps
 from unhaze.picture.frames.frame import Frame, Plane, to_bgr, to_yuv
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from unhaze.runtime.dehaze.correctors import CpuCorrector
 
 FULL_HD = Size(1920, 1080)
 FRAMES = 30
@@ -65,16 +66,15 @@ def copy(frame: Frame) -> None:
 def races(bgr: list[Frame], model: str | None) -> Iterator[Race]:
     steps, graph = cpu_steps(), make_graph(model)
     tuned, portable = OnnxRuntimeBackend(graph, 1, tuned=True), OnnxRuntimeBackend(graph, 1)
-    size, usage = tuned.working_size, tuned.info.usage
+    size = tuned.working_size
     pictures = [steps.shrink(frame, size) for frame in bgr]
-    maps = steps.fit(pictures[0], tuned.infer(pictures[0]), usage.radius, usage.eps)
+    (maps,) = CpuCorrector(tuned).estimate(bgr[:1])
+    ours, theirs = (backend.maps if tuned.info.gives_maps else backend.infer for backend in (tuned, portable))
 
     for layout, frames in in_each_layout(bgr):
         yield Race(f"apply, {layout}", frames, lambda frame: steps.apply(maps, frame), "a copy", copy, 4)
         yield Race(f"shrink, {layout}", frames, lambda frame: steps.shrink(frame, size), "a copy", copy)
-    yield Race(
-        "the network", pictures, tuned.infer, "its portable graph", portable.infer, None if model else 1 / 3
-    )
+    yield Race("the network", pictures, ours, "its portable graph", theirs, None if model else 1 / 3)
 
     clahe = cv2.createCLAHE(2, (8, 8))
 

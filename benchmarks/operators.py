@@ -102,7 +102,7 @@ def apply(bench: Bench) -> Iterator[Row]:
     from unhaze.picture.accelerators.device_frames import DeviceFrame
     from unhaze.picture.accelerators.native import FrameStruct
     from unhaze.picture.frames.frame import Frame, Layout
-    from unhaze.picture.maps import affine
+    from unhaze.picture.maps import Maps
 
     size, side = (Size(64, 36), 8) if bench.library.on_host else (Size(1920, 1080), 64)
     count = bench.batch_past_cache(3 * size.width * size.height)
@@ -126,7 +126,7 @@ def apply(bench: Bench) -> Iterator[Row]:
 
     call()
     gain, offset = (part.numpy() for part in terms.permute(2, 0, 1)[None].chunk(2, 1))
-    expected = NumpySteps().apply(affine(gain - 1, offset), last)
+    expected = NumpySteps().apply(Maps(gain - 1, offset), last)
     pairs = zip(targets, expected.planes, strict=True)
     yield {
         "work": "apply_maps",

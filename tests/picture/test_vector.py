@@ -11,7 +11,7 @@ from unhaze.base.info import Size
 from unhaze.kernels import KernelError, cpu
 from unhaze.picture.accelerators.cpu import NumpySteps, VectorSteps
 from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, Layout, to_bgr
-from unhaze.picture.maps import affine
+from unhaze.picture.maps import Maps
 
 REFERENCE = NumpySteps()
 # Around one and two vectors of each width, and far from square.
@@ -48,7 +48,7 @@ def noise(layout, width, height, seed=0):
 
 
 def maps_of(gain, offset):
-    return affine(*(np.float32(part).transpose(2, 0, 1)[None] for part in (gain - 1, offset)))
+    return Maps(*(np.float32(part).transpose(2, 0, 1)[None] for part in (gain - 1, offset)))
 
 
 def strong_maps(width, height):

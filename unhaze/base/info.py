@@ -103,6 +103,8 @@ class GraphInfo(Section):
     min_psnr: float | None = None
     # None: it is the network alone.
     frame: FrameInfo | None = None
+    # The size of the maps that its network gives beside its picture, if it has the airlight head.
+    cells: Size | None = None
 
     @property
     def input_size(self) -> Size:
@@ -121,3 +123,12 @@ class ModelInfo(Document):
     # Those that training took over from the weights that it started with.
     terms: str | None = None
     graph: GraphInfo | None = None
+
+    @property
+    def gives_maps(self) -> bool:
+        """Whether the network has a head that gives maps, so that guided mode needs no fit."""
+        return self.config.get("head") == "airlight"
+
+    @property
+    def runs_on_maps(self) -> bool:
+        return self.gives_maps and self.usage.mode == "guided"

@@ -208,10 +208,7 @@ def _output_fault(worst: Exhibit, limit: float, trace: Trace, runner: GraphBacke
         remark = f" ({trace.remark})" if trace.remark else ""
         return f"{fault}, and first parts from PyTorch at layer {trace.first.name}{remark}; {advice}"
     if trace.layers and runner.graph.frame:
-        return (
-            f"{fault}, though no layer of its network is at fault; "
-            "unless that frame has black shapes of the kind that docs/graph.md names, build it again"
-        )
+        return f"{fault}, though no layer of its network is at fault; build it again"
     if trace.layers:
         remedy = "build it with the other `--lowering`" if runner.name == "tensorrt" else "report it as a bug"
         return (

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def expected_frame(reference: "Reference", info: ModelInfo, hazy: Images) -> tuple[Images, float]:
     """The picture, rounded only if the build rounds its own, and its haze. `info` is the build's."""
     assert info.graph
-    clear, haze = dehaze_alone(hazy, reference.infer, info.usage, info.graph.size)
+    clear, haze = dehaze_alone(hazy, reference.maps if info.runs_on_maps else reference.infer, info)
     if np.isnan(haze):
         return np.full_like(hazy, np.nan), np.nan
     return from_port(to_port(clear, info.graph), info.graph), haze.item()

@@ -25,6 +25,10 @@ class Reference:
         with torch.no_grad():
             return self._network(torch.tensor(images)).numpy()
 
+    def maps(self, images: Images) -> Images:
+        with torch.no_grad():
+            return self._network.maps(torch.tensor(images)).numpy()
+
     def watch(self, images: Images, watcher: Watcher) -> None:
         """Run, and pass on the path, first input and output of each module as it finishes."""
 

@@ -1,6 +1,7 @@
 """ONNX graphs: where they come from, what they say about themselves, and their lowerings."""
 
 import logging
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from unhaze.export import half
 from unhaze.export.fusion import fuse_for_cpu, fuse_modules, restore_modules
 from unhaze.export.graph_cache import cached_graph
 from unhaze.export.portable import replace_operators
-from unhaze.export.ports import FUSED_KEY, INNER, INPUT, OUTPUT
+from unhaze.export.ports import FUSED_KEY, INNER, MAPS, ports
 from unhaze.export.resizing import multiply_out_resizes
 from unhaze.export.surgery import DOMAIN, finish, import_graph, with_lowest_ir_version
 from unhaze.model.fusable import is_fusable
@@ -61,7 +62,8 @@ def export_graph(network: "Network", info: ModelInfo, size: Size, batch: int = 1
     from unhaze.export.tracing import trace
 
     log.info("exporting the network at %s", size)
-    graph = GraphInfo(size=size, batch=batch)
+    cells = Size(*(math.ceil(side / network.cell) for side in size)) if network.gives_maps else None
+    graph = GraphInfo(size=size, batch=batch, cells=cells)
     return described(trace(network, size, batch), info.model_copy(update={"graph": graph}))
 
 
@@ -78,15 +80,25 @@ def network_of(proto: onnx.ModelProto) -> onnx.ModelProto:
     if graph_info(proto).frame is None:
         return proto
     graph = import_graph(proto)
-    tensors = graph.tensors()
-    if not tensors.keys() >= set(INNER.values()):
+    tensors, names = graph.tensors(), ports(graph_info(proto).model_copy(update={"frame": None}))
+    if not all(INNER[name] in tensors for name in names):
         raise InputError("another tool has rewritten this whole-frame graph; use the file that `build` wrote")
-    hazy, clear = tensors[INNER[INPUT]], tensors[INNER[OUTPUT]]
+    hazy, *outputs = inner = [tensors[INNER[name]] for name in names]
     hazy.inputs.clear()
-    graph.inputs, graph.outputs = [hazy], [clear]
+    graph.inputs, graph.outputs = [hazy], outputs
     graph.cleanup()
-    hazy.name, clear.name = INPUT, OUTPUT
+    for tensor, name in zip(inner, names, strict=True):
+        tensor.name = name
     return with_info(finish(graph, like=proto, functions=proto.functions), frame=None)
+
+
+def maps_alone(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Without the network's picture, where it gives maps. Guided mode has no use for it."""
+    if not graph_info(proto).cells:
+        return proto
+    graph = import_graph(proto)
+    graph.outputs = [tensor for tensor in graph.outputs if tensor.name == MAPS]
+    return finish(graph, like=proto, functions=proto.functions)
 
 
 def to_half(proto: onnx.ModelProto) -> onnx.ModelProto:

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.base.info import GraphInfo
+from unhaze.picture.maps import CELL_CHANNELS
 
-INPUT, OUTPUT, HAZE = "hazy", "clear", "haze"
-# In a whole-frame graph: the scope of the nodes around the network, and the network's own input and output.
+INPUT, OUTPUT, MAPS, HAZE = "hazy", "clear", "maps", "haze"
+# In a whole-frame graph: the scope of the nodes around the network, and the network's own ports.
 FRAME_SCOPE = "frame"
-INNER = {INPUT: "network/hazy", OUTPUT: "network/clear"}
+INNER = {name: f"network/{name}" for name in (INPUT, OUTPUT, MAPS)}
 # The metadata key of a graph that has our CPU operators.
 FUSED_KEY = "unhaze.fused"
 
@@ -26,7 +27,14 @@ def ports(graph: GraphInfo) -> dict[str, Port]:
     picture = Port(floats, (graph.batch, 3, height, width))
     if _has_bytes(graph):
         picture = Port(np.dtype(np.uint8), (graph.batch, height, width, 3))
-    return {INPUT: picture, OUTPUT: picture} | ({HAZE: Port(floats, (graph.batch, 1))} if graph.frame else {})
+    found = {INPUT: picture, OUTPUT: picture}
+    if graph.frame:
+        return found | {HAZE: Port(floats, (graph.batch, 1))}
+    if graph.cells:
+        return found | {
+            MAPS: Port(floats, (graph.batch, CELL_CHANNELS, graph.cells.height, graph.cells.width))
+        }
+    return found
 
 
 def to_port(images: NDArray[np.float32], graph: GraphInfo) -> NDArray:

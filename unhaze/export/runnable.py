@@ -16,9 +16,9 @@ def runnable_graph(model: ModelProto | ModelFile, *, fused: bool, size: Size | N
     """The portable form, or with `fused` the one for our CPU operators. `size` is for a file."""
 
     def make() -> bytes:
-        from unhaze.export.graphs import lower, lower_for_cpu, make_graph
+        from unhaze.export.graphs import lower, lower_for_cpu, make_graph, maps_alone
 
-        proto = make_graph(model.name, size=size) if isinstance(model, ModelFile) else model
+        proto = maps_alone(make_graph(model.name, size=size)) if isinstance(model, ModelFile) else model
         return serialise(lower_for_cpu(proto) if fused else lower(proto, "portable"))
 
     if not (isinstance(model, ModelFile) and model.paths):

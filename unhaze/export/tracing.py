@@ -14,7 +14,7 @@ import onnxscript.optimizer
 import torch
 
 from unhaze.base.info import Size
-from unhaze.export.ports import INPUT, OUTPUT
+from unhaze.export.ports import INPUT, MAPS, OUTPUT
 from unhaze.export.scopes import node_name
 from unhaze.export.surgery import finish
 from unhaze.model.base import Network
@@ -33,10 +33,11 @@ def trace(network: Network, size: Size, batch: int) -> onnx.ModelProto:
         program = torch.onnx.export(
             network,
             (torch.empty(batch, 3, size.height, size.width),),
+            kwargs={"with_maps": network.gives_maps},
             dynamo=True,
             opset_version=OPSET,
             input_names=[INPUT],
-            output_names=[OUTPUT],
+            output_names=[OUTPUT, MAPS] if network.gives_maps else [OUTPUT],
             # Its rewrites forget which module a node came from, and take longer than the export.
             optimize=False,
             verbose=False,

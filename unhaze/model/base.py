@@ -1,14 +1,16 @@
 """The image contract that every network meets, and the U-Net parts that they share."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unhaze.base.info import MIN_SIDE
-from unhaze.model import cells
+from unhaze.model import airlight, arrays, cells  # noqa: F401 (`arrays` lets the picture take tensors)
 from unhaze.model.config import NetworkConfig
+from unhaze.picture.apply import apply
+from unhaze.picture.maps import from_cells
 
 # How many times each of a U-Net's seven layers has halved the picture and doubled the width.
 LEVELS = (0, 1, 2, 3, 2, 1, 0)
@@ -45,12 +47,23 @@ class Network(nn.Module):
         super().__init__()
         self.config = config.model_dump(mode="json")
         self.cell = config.cell
-        self.inputs, self.outputs = (3, 3) if self.cell == 1 else (cells.SUMMARY_CHANNELS, cells.MAP_CHANNELS)
+        # Whether `maps` can be called, so that no guided fit is needed.
+        self.gives_maps = config.head == "airlight"
+        if self.gives_maps:
+            self.inputs, self.outputs = airlight.INPUTS, airlight.OUTPUTS
+            self.summary, self.to_maps = airlight.Summary(self.cell), airlight.Head(self.cell)
+        elif self.cell > 1:
+            self.inputs, self.outputs = cells.SUMMARY_CHANNELS, cells.MAP_CHANNELS
+        else:
+            self.inputs = self.outputs = 3
 
-    def forward(self, hazy: Tensor) -> Tensor:
-        height, width = hazy.shape[-2:]
-        right, bottom = (self._padding(side) for side in (width, height))
-        padded = pad_by_reflection(hazy, 0, right, bottom)
+    def forward(self, hazy: Tensor, with_maps: bool = False) -> Any:
+        """`with_maps` gives the pair of the picture and `maps`."""
+        if self.gives_maps:
+            maps = self.maps(hazy)
+            clear = apply(from_cells(maps), hazy)
+            return (clear, maps) if with_maps else clear
+        padded, (height, width) = self._padded(hazy), hazy.shape[-2:]
         if self.cell == 1:
             correction = self.correction(padded)
         else:
@@ -58,6 +71,14 @@ class Network(nn.Module):
                 self.correction(cells.summarise(padded, self.cell)), padded, self.cell
             )
         return hazy + correction[..., :height, :width]
+
+    def maps(self, hazy: Tensor) -> Tensor:
+        """What `from_cells` takes: (N, 7, H / cell, W / cell), with the sides rounded up."""
+        padded, (rows, columns) = self._padded(hazy), (-(-side // self.cell) for side in hazy.shape[-2:])
+        return self.to_maps(self.correction(self.summary(padded)), padded)[..., :rows, :columns]
+
+    def _padded(self, hazy: Tensor) -> Tensor:
+        return pad_by_reflection(hazy, 0, *(self._padding(side) for side in (hazy.shape[-1], hazy.shape[-2])))
 
     def _padding(self, side: int) -> int:
         return max(-side % (self.cell * self.size_multiple), self.cell * MIN_SIDE - side)

@@ -1,15 +1,34 @@
 """What maps do to a pixel. The kernels in `accelerators` are tested against this."""
 
 from unhaze.picture.arrays import Array, Window, namespace, size_of
-from unhaze.picture.colour import transform
+from unhaze.picture.colour import luma, transform
 from unhaze.picture.maps import Maps
+
+# The share of its way to black, and to white, that a pixel may be moved.
+TOE, SHOULDER = 0.8, 0.6
+# A pixel may be dimmed by this many times its distance from white. So white stays white.
+WHITE = 4.0
+# Colour changes less and less within 1 / FADE of white.
+FADE = 8.0
 
 
 def change_of(rgb: Array, maps: Maps) -> Array:
-    """What is added to each pixel at full strength, by maps of the same size."""
+    """What is added to each pixel at full strength, by maps of the same size.
+
+    Saved weights depend on this formula and its constants.
+    """
     change = rgb * maps.gain
     change += maps.offset
-    return change
+    if maps.tone is None:
+        return change
+    xp = namespace(rgb)
+    y, linear = xp.clip(luma(rgb), 0, 1), luma(change)
+    room = 1 - y
+    step = xp.maximum(linear + maps.luma_gain * y, -xp.minimum(y * TOE, room * WHITE))
+    step = xp.minimum(step, room * SHOULDER)
+    step = step + maps.tone * (y + step) * (room - step)
+    fade = xp.minimum(room * FADE, 1)
+    return change * fade + (step - linear * fade)
 
 
 def enlarged(maps: Maps, like: Array, window: Window | None = None) -> Maps:
@@ -41,8 +60,8 @@ def apply_yuv(
     """
     xp, linear = namespace(y), to_yuv[:3] * [1, 1, 1, 0]
 
-    def change(luma: Array, chroma: Array) -> Array:
-        rgb = transform(xp.concat([luma, chroma], 1), to_rgb)
+    def change(y: Array, chroma: Array) -> Array:
+        rgb = transform(xp.concat([y, chroma], 1), to_rgb)
         return transform(change_of(rgb, enlarged(maps, rgb)), linear) * strength
 
     mean, no_chroma = xp.floor(xp.shrink(y, size_of(uv)) + 0.5), xp.concat([y * 0] * 2, 1)

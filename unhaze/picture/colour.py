@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from unhaze.picture.arrays import PIXELS, Array, namespace
 
-LUMA = (0.3, 0.6, 0.1)
+LUMA = (0.299, 0.587, 0.114)
 
 
 def weighted(pictures: Array, weights: Sequence[float]) -> Array:

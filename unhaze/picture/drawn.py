@@ -12,7 +12,7 @@ from unhaze.picture.arrays import Array, choose, namespace, size_of
 TILE = 4  # samples a side
 # In 8-bit levels. What a codec leaves of black, how flat it stays, and the least step that is an edge.
 # The first is no level that a pixel can have, so rounding never decides.
-BLACK, FLAT, EDGE = 8.55, 1.6, 16
+BLACK, FLAT, EDGE = 8.5505, 1.6, 16
 LEAST_SHARE, MOST_SHARE = 0.002, 0.9
 MOST_CORNERS = 24.5
 # Of the samples around a shape. The number on top of the share keeps out small shadows, as under a car.

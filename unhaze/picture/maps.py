@@ -8,29 +8,35 @@ import numpy as np
 
 from unhaze.picture.arrays import PICTURE, PIXELS, Array, namespace
 
+CELL_CHANNELS = 7
 _FINITE = 1e30
 
 
 class Maps(NamedTuple):
     """Only this package looks inside. All zeros is no effect, and any blend of two is a blend of effects."""
 
-    gain: Array  # less 1, for each of R, G and B
+    gain: Array  # less 1; for each of R, G and B, or one for all
     offset: Array
-    # One number for each picture: the haze that the estimate itself reports, if it does.
-    haze: Array
+    # The airlight head's. Maps without them are a plain gain and offset, and have no limits.
+    luma_gain: Array = None
+    tone: Array = None  # one number for each picture
+    # The reading, where the estimate gives one.
+    haze: Array = None
 
-    def each(self, change: Callable[[Array], Array]) -> "Maps":
-        return Maps(*map(change, self))
+    def each(self, change: Callable[..., Array], *others: "Maps") -> "Maps":
+        """`change` is given one part of these maps, and the same part of the others."""
+        parts = zip(self, *others, strict=True)
+        return Maps(*(None if same[0] is None else change(*same) for same in parts))
 
     def towards(self, other: "Maps", share: Array) -> "Maps":
-        return Maps(*(mine + (theirs - mine) * share for mine, theirs in zip(self, other, strict=True)))
+        return self.each(lambda mine, theirs: mine + (theirs - mine) * share, other)
 
     def scaled(self, factor: Array) -> "Maps":
-        return self._replace(gain=self.gain * factor, offset=self.offset * factor)
+        return self.each(lambda part: part * factor)._replace(haze=self.haze)
 
     def is_finite(self) -> Array:
         xp = namespace(self.offset)
-        return abs(sum(xp.mean(part, PICTURE) for part in self)) < _FINITE
+        return abs(sum(xp.mean(part, PICTURE) for part in self if part is not None)) < _FINITE
 
     def flattened(self) -> "Maps":
         """The same effect everywhere, which leaves no trace of this picture on another."""
@@ -41,8 +47,9 @@ class Maps(NamedTuple):
         return self.each(lambda part: part * 0 + namespace(part).mean(part, (1,)))
 
 
-def affine(gain: Array, offset: Array, haze: Array | None = None) -> Maps:
-    return Maps(gain, offset, namespace(offset).asarray(np.zeros((1, 1, 1, 1))) if haze is None else haze)
+def from_cells(cells: Array) -> Maps:
+    """The maps that a network with the airlight head gives, as `CELL_CHANNELS` channels."""
+    return Maps(cells[:, :1], cells[:, 1:4], cells[:, 4:5], cells[:, 5:6, :1, :1], cells[:, 6:, :1, :1])
 
 
 def clip_output(output: Array) -> Array:
@@ -60,9 +67,9 @@ def fit(hazy: Array, output: Array, radius: int, eps: float) -> Maps:
         xp.box_mean(moment, radius) for moment in (level, change, level * level, level * change)
     )
     gain = (product - mean * mean_change) / (square - mean * mean + eps)
-    return affine(xp.box_mean(gain, radius), xp.box_mean(mean_change - gain * (mean + 0.5), radius))
+    return Maps(xp.box_mean(gain, radius), xp.box_mean(mean_change - gain * (mean + 0.5), radius))
 
 
 def residual(hazy: Array, output: Array, haze: Array | None = None) -> Maps:
     """For native mode: what the network added to each pixel. These maps suit only their own frame."""
-    return affine(namespace(hazy).asarray(np.zeros((1, 3, 1, 1))), clip_output(output) - hazy, haze)
+    return Maps(namespace(hazy).asarray(np.zeros((1, 3, 1, 1))), clip_output(output) - hazy, haze=haze)

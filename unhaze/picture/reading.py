@@ -5,7 +5,7 @@ import numpy as np
 from unhaze.picture.apply import change_of, shrunk
 from unhaze.picture.arrays import PICTURE, Array, namespace
 from unhaze.picture.colour import luma
-from unhaze.picture.maps import Maps, affine
+from unhaze.picture.maps import Maps
 
 # With `defog: manual`, at least this much haze is taken out, of a veil this many times the picture's mean.
 MANUAL_HAZE, MANUAL_VEIL = 0.2, 1.3
@@ -24,10 +24,12 @@ def measure_veil(thumbnail: Array, maps: Maps) -> Array:
 
 
 def read_haze(veil: Array, maps: Maps) -> Array:
-    """Fog that is no brighter than the scene, as at night, has no veil and shows only in the gain."""
+    """Where the maps give none: the veil, or the gain if fog is no brighter than the scene, as at night."""
+    if maps.haze is not None:
+        return maps.haze
     xp = namespace(veil)
     by_gain = 1 - 1 / (1 + xp.maximum(xp.mean(maps.gain, PICTURE), 0))
-    return xp.maximum(xp.maximum(veil, by_gain), maps.haze)
+    return xp.maximum(veil, by_gain)
 
 
 def gate(haze: Array, clear_below: float) -> Array:
@@ -42,4 +44,5 @@ def topped_up(maps: Maps, haze: Array, thumbnail: Array) -> Maps:
     gain = xp.asarray(np.full((1, 1, 1, 1), 2 * (1 / (1 - MANUAL_HAZE) - 1)))
     airlight = xp.minimum(xp.mean(luma(thumbnail), PICTURE) * MANUAL_VEIL, 1)
     missing = xp.maximum(MANUAL_HAZE - haze, 0)
-    return maps.towards(affine(gain, -gain * airlight), missing / (missing + MANUAL_HAZE))
+    even = maps.scaled(0)._replace(gain=gain, offset=-gain * airlight)
+    return maps.towards(even, missing / (missing + MANUAL_HAZE))

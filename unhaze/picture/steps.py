@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from unhaze.base.info import InferenceSettings, Size
+from unhaze.base.info import ModelInfo, Size
 from unhaze.picture.arrays import Array, choose, namespace
 from unhaze.picture.colour import is_grey
-from unhaze.picture.maps import Maps, fit, residual
+from unhaze.picture.maps import Maps, fit, from_cells, residual
 from unhaze.picture.overlays import Overlay, regions_overlay, search
 from unhaze.picture.pixels import Pixels
 from unhaze.picture.smoothing import Average, Effect, Glide, first_average, is_cut, next_average
@@ -160,18 +160,21 @@ def dehaze(
     return state, xp.clip(clear, 0, 1), xp.where(state.failed, math.nan, state.history.haze)
 
 
-def dehaze_alone(
-    rgb: Array, network: Callable[[Array], Array], usage: InferenceSettings, size: Size
-) -> tuple[Array, Array]:
-    """Pictures with no past, and their reading, as in a whole-frame graph. `size` is the network's."""
-    guided = usage.mode == "guided"
+def dehaze_alone(rgb: Array, network: Callable[[Array], Array], info: ModelInfo) -> tuple[Array, Array]:
+    """Pictures with no past, and their reading, as the whole-frame graph that `info` describes gives them.
+
+    `network` gives its maps if `info.runs_on_maps`, and otherwise its picture.
+    """
+    assert info.graph
+    usage, guided = info.usage, info.usage.mode == "guided"
 
     def estimate(hazy: Array) -> Maps:
+        if info.runs_on_maps:
+            return from_cells(network(hazy))
         return fit(hazy, network(hazy), usage.radius, usage.eps) if guided else residual(hazy, network(hazy))
 
-    return dehaze(State(), Pixels(rgb), 0.0, estimate, Settings(size if guided else None, usage.clear_below))[
-        1:
-    ]
+    settings = Settings(info.graph.size if guided else None, usage.clear_below)
+    return dehaze(State(), Pixels(rgb), 0.0, estimate, settings)[1:]
 
 
 def _is_same(scene: Array, other: Array) -> Array:

@@ -76,6 +76,10 @@ def dehazed(corrector, frames, strength=1):
     return [corrector.apply(maps, frame, strength) for maps, frame in zip(estimates, frames, strict=True)]
 
 
+def maps_on_device(steps, stream, sources):
+    return [steps.send(stream, maps, 1) for maps in steps.estimate(stream, sources)]
+
+
 def assert_correctors_agree(backend, library, frames, strength=1):
     with GpuCorrector(backend, library) as gpu:
         # The GPU's turn is the last, so what the backend has seen is what the GPU shrank.
@@ -166,7 +170,7 @@ def test_frames_that_are_on_the_gpu_as_padded_nv12_stay_there(library):
     with GpuCorrector(backend, library) as corrector:
         sources, targets = ([as_nv12(copy) for copy in upload(corrector.device, raw)] for _ in range(2))
         with corrector.device.stream() as stream:
-            corrector.steps.apply(stream, corrector.steps.estimate(stream, sources), sources, targets)
+            corrector.steps.apply(stream, maps_on_device(corrector.steps, stream, sources), sources, targets)
             results = [download(corrector.device, stream, target, raw[0]) for target in targets]
     for result, expected in zip(results, dehazed(CpuCorrector(backend), frames), strict=True):
         surface = result.planes[0].reshape(54, 96)
@@ -239,7 +243,7 @@ def test_a_wrong_target_is_refused(library, field, value, cause):
         sources, target = upload(corrector.device, [frame]), allocate_like(corrector.device, frame)
         setattr(target.struct, field, value)
         with pytest.raises(kernels.KernelError, match=cause), corrector.device.stream() as stream:
-            corrector.steps.apply(stream, corrector.steps.estimate(stream, sources), sources, [target])
+            corrector.steps.apply(stream, maps_on_device(corrector.steps, stream, sources), sources, [target])
 
 
 @pytest.mark.parametrize("kind", ["yuv", "bgr8"])

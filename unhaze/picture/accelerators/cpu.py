@@ -7,8 +7,8 @@ from unhaze.kernels import cpu
 from unhaze.picture.accelerators.native import FrameStruct, frame_struct
 from unhaze.picture.apply import apply, apply_yuv
 from unhaze.picture.arrays import Array
-from unhaze.picture.frames.frame import Floats, Frame, Layout, Plane, shrink
-from unhaze.picture.maps import Maps, affine, fit
+from unhaze.picture.frames.frame import Floats, Frame, Layout, Plane, shrink, to_bgr, to_yuv
+from unhaze.picture.maps import Maps, fit
 
 
 class NumpySteps:
@@ -23,6 +23,11 @@ class NumpySteps:
         def levels(values: Floats) -> Plane:
             return values.clip(0, frame.peak).round().astype(frame.planes[0].dtype, order="C")
 
+        if frame.is_yuv and maps.tone is not None:
+            result = to_yuv(self.apply(maps, frame.with_planes(to_bgr(frame)), strength))
+            return frame.with_planes(
+                result[0], *([np.dstack(result[1:])] if frame.layout == Layout.NV12 else result[1:])
+            )
         if not frame.is_yuv:
             order = slice(None, None, 1 if frame.rgb else -1)
             rgb = frame.planes[0].transpose(2, 0, 1)[None, order] / np.float32(frame.peak)
@@ -51,9 +56,11 @@ class VectorSteps:
             raise ValueError(f"the network turned {hazy.shape} into {output.shape}")
         gain, offset = np.empty((2, 1, *hazy.shape[1:]), np.float32)
         self._call("cpu_fit", (*hazy.shape[2:], radius), eps, _floats(hazy), _floats(output), gain, offset)
-        return affine(gain, offset)
+        return Maps(gain, offset)
 
     def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
+        if maps.tone is not None:
+            return NumpySteps().apply(maps, frame, strength)
         frame, result = _with_packed_rows(frame), frame.empty_like()
         gain, offset = _floats(maps.gain), _floats(maps.offset)
         if gain.shape != offset.shape:

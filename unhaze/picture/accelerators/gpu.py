@@ -1,5 +1,6 @@
-"""Guided mode for frames that are on the GPU. Each step is queued on a stream, and none waits for it."""
+"""Guided mode for frames that are on the GPU. Each step is queued on a stream."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from unhaze.base.info import InferenceSettings, Size
 from unhaze.kernels import Library
 from unhaze.kernels.device import Buffer, Device, PinnedBuffer, Stream
 from unhaze.picture.accelerators.device_frames import DeviceFrame
-from unhaze.picture.maps import Maps, affine
+from unhaze.picture.maps import CELL_CHANNELS, Maps, from_cells
 
 MAP_CHANNELS = 6
 
@@ -23,6 +24,8 @@ class CapturedNetwork(NamedTuple):
     output: int
     # Queues one run on the given CUDA stream.
     launch: Callable[[int], None]
+    # Where the network gives maps, `output` holds those: (batch, CELL_CHANNELS, rows, columns).
+    cells: Size | None = None
 
 
 class GpuSteps:
@@ -44,32 +47,33 @@ class GpuSteps:
         self._shape = (self.size.height, self.size.width)
         self._map_bytes = 4 * MAP_CHANNELS * self.size.height * self.size.width
 
-    def estimate(self, stream: Stream, frames: Sequence[DeviceFrame]) -> list[Buffer]:
-        """Shrink frames of any sizes, run the network on them in batches, and fit their maps."""
-        network, usage = self._capture(len(frames), self.size), self._usage
-        workspace = self._device.allocate(
-            self._library.workspace_size("fit_maps", network.batch, *self._shape)
-        )
-        maps = []
+    def estimate(self, stream: Stream, frames: Sequence[DeviceFrame]) -> list[Maps]:
+        """Run the network on frames of any sizes, and wait for their maps, which are smoothed on the host."""
+        network, staged = self._capture(len(frames), self.size), []
         for start in range(0, len(frames), network.batch):
             part = frames[start : start + network.batch]
-            fitted = self._device.allocate(len(part) * self._map_bytes)
             self._queue(stream, "shrink_frames", len(part), *self._shape, _structs(part), network.input)
             network.launch(stream.handle)
-            fit = (usage.radius, usage.eps, network.input, network.output, fitted, workspace)
-            self._queue(stream, "fit_maps", len(part), *self._shape, *fit)
-            maps += fitted.split(len(part))
+            if network.cells:
+                found = Buffer(network.output, 4 * len(part) * CELL_CHANNELS * math.prod(network.cells))
+            else:
+                found = self._fit(stream, network, len(part))
+            staged.append(self._device.allocate_pinned(found.size))
+            stream.copy(staged[-1], found)
         stream.keep(*frames)
-        return maps
-
-    def fetch(self, stream: Stream, buffers: Sequence[Buffer]) -> list[Maps]:
-        """Wait for the stream's work, and bring maps to the host, where they are smoothed."""
-        staged = [self._device.allocate_pinned(buffer.size) for buffer in buffers]
-        for target, source in zip(staged, buffers, strict=True):
-            stream.copy(target, source)
         stream.finish()
-        planes = (self._planes(staging).copy() for staging in staged)
-        return [affine(both[:, :3] - 1, both[:, 3:]) for both in planes]
+        values = np.concatenate([staging.view(np.float32) for staging in staged])
+        if network.cells:
+            return list(map(from_cells, values.reshape(-1, 1, CELL_CHANNELS, *network.cells[::-1])))
+        planes = np.moveaxis(values.reshape(-1, 1, *self._shape, MAP_CHANNELS), -1, 2).copy()
+        return [Maps(both[:, :3] - 1, both[:, 3:]) for both in planes]
+
+    def _fit(self, stream: Stream, network: CapturedNetwork, count: int) -> Buffer:
+        workspace = self._device.allocate(self._library.workspace_size("fit_maps", count, *self._shape))
+        fitted, usage = self._device.allocate(count * self._map_bytes), self._usage
+        arguments = usage.radius, usage.eps, network.input, network.output, fitted, workspace
+        self._queue(stream, "fit_maps", count, *self._shape, *arguments)
+        return fitted
 
     def send(self, stream: Stream, maps: Maps, strength: float) -> Buffer:
         staging, buffer = (

@@ -9,8 +9,10 @@ from unhaze.base.catalog import FALLBACK_SIZE
 from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError
 from unhaze.base.info import GraphInfo, ModelInfo, Size
-from unhaze.export.ports import HAZE, OUTPUT, from_port, to_port
+from unhaze.export.ports import HAZE, MAPS, OUTPUT, from_port, to_port
 from unhaze.picture.accelerators.gpu import CapturedNetwork
+from unhaze.picture.apply import apply
+from unhaze.picture.maps import from_cells
 
 Images = NDArray[np.float32]
 
@@ -36,6 +38,10 @@ class Backend(Closing):
     def infer(self, images: Images) -> Images:
         """Map RGB images in [0, 1], (N, 3, H, W) for any N, to the network's unclipped output."""
 
+    def maps(self, images: Images) -> Images:
+        """The same to the network's maps, where `info.gives_maps`."""
+        raise NotImplementedError
+
 
 class GraphBackend(Backend):
     """Runs a graph or an engine. If that is for whole frames, `infer` gives them dehazed."""
@@ -46,7 +52,13 @@ class GraphBackend(Backend):
         return self.info.graph
 
     def infer(self, images: Images) -> Images:
-        return self.dehaze(images)[0] if self.graph.frame else self._outputs(images)[OUTPUT]
+        if self.graph.frame:
+            return self.dehaze(images)[0]
+        outputs = self._outputs(images)
+        return outputs[OUTPUT] if OUTPUT in outputs else apply(from_cells(outputs[MAPS]), images)
+
+    def maps(self, images: Images) -> Images:
+        return self._outputs(images)[MAPS]
 
     def dehaze(self, images: Images) -> tuple[Images, Images]:
         """For whole frames: the pictures and their haze, (N, 1, 1, 1). Both are NaN where the network was."""

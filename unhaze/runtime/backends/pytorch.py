@@ -5,7 +5,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,6 +14,9 @@ from unhaze.base.info import ModelInfo, Size
 from unhaze.kernels.cuda import GpuError
 from unhaze.model.fused import fuse
 from unhaze.picture.accelerators.gpu import CapturedNetwork
+from unhaze.picture.apply import apply
+from unhaze.picture.arrays import size_of
+from unhaze.picture.maps import from_cells
 from unhaze.runtime.backends.base import GpuBackend, Images
 
 log = logging.getLogger(__name__)
@@ -59,6 +62,13 @@ class TorchBackend(GpuBackend):
                 self._network = fuse(self._network, torch.float16)
 
     def infer(self, images: Images) -> Images:
+        output = self._run(images)
+        return apply(from_cells(output), images) if self.info.gives_maps else output
+
+    def maps(self, images: Images) -> Images:
+        return self._run(images)
+
+    def _run(self, images: Images) -> Images:
         # A folder of stills may never show a shape twice, and capturing costs several runs.
         repeated = images.shape in self._graphs or images.shape == self._last_shape
         self._last_shape = images.shape
@@ -74,23 +84,27 @@ class TorchBackend(GpuBackend):
     def infer_tensor(self, images: torch.Tensor) -> torch.Tensor:
         """`infer` with no trip through the host. The result is on the network's device."""
         with _reporting_gpu_errors():
-            return self._forward(images.to(self._device))
+            output = self._forward(images := images.to(self._device))
+        return apply(from_cells(output), images) if self.info.gives_maps else output
 
     def capture(self, count: int, size: Size) -> CapturedNetwork:
         # The number of cameras with a new frame varies, so large batches share a graph.
         batch = count if count <= 4 else 1 << (count - 1).bit_length()
         with _reporting_gpu_errors():
             graph = self._graph((batch, 3, size.height, size.width))
-        return CapturedNetwork(batch, graph.input.data_ptr(), graph.output.data_ptr(), graph.launch)
+        cells = size_of(graph.output) if self.info.gives_maps else None
+        return CapturedNetwork(batch, graph.input.data_ptr(), graph.output.data_ptr(), graph.launch, cells)
 
     def close(self) -> None:
         self._graphs.clear()
 
     def _forward(self, images: torch.Tensor) -> torch.Tensor:
+        """The network's maps if it gives any, and otherwise its picture."""
         # Autocast frees its cached weights on exit, while a graph would go on reading them.
         half = torch.autocast("cuda", torch.float16, enabled=self.on_gpu, cache_enabled=False)
         with torch.no_grad(), half:
-            return self._network(images).float().contiguous()
+            network: Any = self._network
+            return (network.maps if self.info.gives_maps else network)(images).float().contiguous()
 
     def _graph(self, shape: tuple[int, ...]) -> _Graph:
         if shape not in self._graphs:

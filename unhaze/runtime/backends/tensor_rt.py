@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.info import Size
 from unhaze.export.manifest import Engine
-from unhaze.export.ports import INPUT, OUTPUT, ports
+from unhaze.export.ports import INPUT, MAPS, OUTPUT, ports
 from unhaze.export.tensor_rt import load_tensorrt
 from unhaze.kernels import cuda
 from unhaze.kernels.device import Device
@@ -46,8 +46,8 @@ class TensorRtBackend(GraphBackend, GpuBackend):
 
     def capture(self, count: int, size: Size) -> CapturedNetwork:
         self.check_size(size)
-        hazy, clear = self._buffers[INPUT], self._buffers[OUTPUT]
-        return CapturedNetwork(self.graph.batch, hazy.address, clear.address, self._launch)
+        hazy, output = self._buffers[INPUT], self._buffers[MAPS if self.graph.cells else OUTPUT]
+        return CapturedNetwork(self.graph.batch, hazy.address, output.address, self._launch, self.graph.cells)
 
     def close(self) -> None:
         self._device.close()

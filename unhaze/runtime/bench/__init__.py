@@ -84,7 +84,9 @@ def _time_network(corrector: Corrector, footage: Footage, seconds: float) -> dic
     corrector.estimate([frame])  # which refuses a size that the model cannot take
     size = corrector.backend.working_size if corrector.mode == "guided" else frame.size
     images = network_input([frame], size)
-    return {"size": str(size), **_time(lambda: corrector.backend.infer(images), seconds)._asdict()}
+    backend = corrector.backend
+    run = backend.maps if backend.info.gives_maps and corrector.mode == "guided" else backend.infer
+    return {"size": str(size), **_time(lambda: run(images), seconds)._asdict()}
 
 
 def _time_whole_frame(

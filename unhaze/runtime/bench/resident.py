@@ -16,7 +16,10 @@ class ResidentFrames:
         self.targets = [allocate_like(corrector.device, frame) for frame in frames]
 
     def dehaze(self) -> None:
-        """Shrink, run the network, fit and apply, and wait for the GPU to finish."""
+        """Estimate, take the maps to the host and back, apply them, and wait for the GPU to finish."""
         steps = self._corrector.steps
         with self._corrector.device.stream() as stream:
-            steps.apply(stream, steps.estimate(stream, self._sources), self._sources, self.targets)
+            estimates = steps.estimate(stream, self._sources)
+            steps.apply(
+                stream, [steps.send(stream, maps, 1) for maps in estimates], self._sources, self.targets
+            )

@@ -14,7 +14,7 @@ from unhaze.picture.accelerators.cpu import cpu_steps
 from unhaze.picture.accelerators.host import network_input
 from unhaze.picture.arrays import Array, namespace, size_of
 from unhaze.picture.frames.frame import Frame, to_bgr
-from unhaze.picture.maps import Maps, residual
+from unhaze.picture.maps import Maps, from_cells, residual
 from unhaze.picture.steps import Settings
 from unhaze.runtime.backends.base import Backend
 
@@ -63,6 +63,8 @@ class CpuCorrector(Corrector):
     def estimate(self, subjects: Sequence[Subject]) -> list[Maps]:
         usage, size = self.backend.info.usage, self.backend.working_size
         hazy = [_on_host(subject, size) for subject in subjects]
+        if self.backend.info.gives_maps:
+            return [from_cells(cells[None]) for cells in self.backend.maps(np.concatenate(hazy))]
         pairs = zip(hazy, self.backend.infer(np.concatenate(hazy)), strict=True)
         return [self._cpu.fit(before, after[None], usage.radius, usage.eps) for before, after in pairs]
 

@@ -38,7 +38,7 @@ class GpuCorrector(CpuCorrector):
         return [maps[at] for at in range(len(subjects))]
 
     def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
-        if not _suits_kernels(frame):
+        if maps.tone is not None or not _suits_kernels(frame):
             return super().apply(maps, frame, strength)
         sources, target = self._on_device([frame]), allocate_like(self.device, frame)
         with self.device.stream() as stream:
@@ -52,7 +52,7 @@ class GpuCorrector(CpuCorrector):
     def _estimate_on_device(self, frames: Sequence[Frame]) -> list[Maps]:
         sources = self._on_device(frames)
         with self.device.stream() as stream:
-            return self.steps.fetch(stream, self.steps.estimate(stream, sources))
+            return self.steps.estimate(stream, sources)
 
     def _on_device(self, frames: Sequence[Frame]) -> list[DeviceFrame]:
         if missing := [frame for frame in frames if frame not in self._copies]:
