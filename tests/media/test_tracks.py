@@ -236,6 +236,13 @@ def test_a_data_track_keeps_its_bytes_times_and_type(parts, tmp_path, kind, suff
     assert probe(output)["data"]["codec_tag_string"] == kind
 
 
+def test_sonys_metadata_track_is_not_taken_for_a_timecode(parts, tmp_path):
+    source = with_data(parts, tmp_path / "in.mp4", "bin_data")
+    source.write_bytes(source.read_bytes().replace(b"gpmd", b"rtmd"))
+    assert "timecode" in probe(source)["data"]["tags"]
+    assert data_of(dehazed(source, ".mov")) == data_of(source)
+
+
 def test_a_drones_klv_is_kept_in_a_transport_stream_and_named_elsewhere(parts, tmp_path, caplog):
     source = with_data(parts, tmp_path / "in.ts", "klv")
     output = dehazed(source, ".ts")

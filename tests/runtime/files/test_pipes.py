@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.rig.servers import FFMPEG, wait_until
+from tests.media.samples import dashcam
 from tests.runtime.fakes import psnr
 from unhaze.media.containers.matroska import ElementTracker
 from unhaze.runtime.dehaze import factory
@@ -224,3 +225,23 @@ def test_a_signal_ends_a_wait_for_either_end(model, tmp_path, output):
             process.kill()
     assert json.loads((tmp_path / "stats.json").read_text())["streams"][0]["state"] == "interrupted"
     assert output == "-" or len(pictures((tmp_path / "out.partial.mkv").read_bytes()))
+
+
+def test_y4m_repeats_a_frame_through_a_pause_and_names_one_that_is_too_long(piped):
+    def stream(pause):
+        late = f"setpts=PTS+gte(N\\,5)*{pause}/TB"
+        options = ("-vf", late, "-fps_mode", "passthrough", "-c:v", "ffv1", "-f", "matroska")
+        data = ffmpeg("-f", "lavfi", "-i", "testsrc2=s=64x48:r=25:d=0.4", *options)
+        result, video = piped(data, "-", "-o", "-", "--pipe-format", "y4m")
+        assert result.status == 0
+        changes = np.flatnonzero(np.diff(pictures(video), axis=0).any(axis=(1, 2))) + 1
+        return changes.tolist(), "pauses" in result.err
+
+    assert stream(1) == ([1, 2, 3, 4, 30, 31, 32, 33, 34], False)
+    assert stream(3600) == ([*range(1, 10)], True)
+
+
+def test_a_pipe_names_the_gps_that_it_cannot_carry(piped, tmp_path):
+    data = dashcam(tmp_path / "cam.mp4").read_bytes()
+    assert "(GPS); a .mp4 or .mov would" in piped(b"", "cam.mp4", "-o", "-")[0].err
+    assert "(GPS); a .mp4 or .mov, from a file" in piped(data, "-", "-o", "out.mp4")[0].err

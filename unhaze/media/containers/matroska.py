@@ -3,7 +3,7 @@
 import io
 from typing import BinaryIO
 
-_HEADER, _SEGMENT, _CLUSTER = b"\x1aE\xdf\xa3", b"\x18S\x80g", b"\x1fC\xb6u"
+HEADER, _SEGMENT, _CLUSTER = b"\x1aE\xdf\xa3", b"\x18S\x80g", b"\x1fC\xb6u"
 
 
 class ElementTracker:
@@ -31,15 +31,17 @@ class ElementTracker:
         self._left, self._head = max(0, place - size), file.getvalue()[place:]
 
 
-def is_malformed(file: BinaryIO) -> bool:
-    """False for a file in any other format."""
+def sizes_add_up(file: BinaryIO) -> bool | None:
+    """None if that proves nothing: it was recorded live, or is in another format."""
     file.seek(0)
     head, size = file.read(256), file.seek(0, io.SEEK_END)
-    if not head.startswith(_HEADER) or _SEGMENT not in head:
-        return False
+    if not head.startswith(HEADER) or _SEGMENT not in head:
+        return None
     _, start, length = _element(file, head.find(_SEGMENT))
     end = size if length is None else start + length
-    return end > size or not _elements_fill(file, start, end)
+    if end > size or not _elements_fill(file, start, end):
+        return False
+    return None if length is None else True
 
 
 def _element(file: BinaryIO, place: int) -> tuple[bytes, int, int | None]:

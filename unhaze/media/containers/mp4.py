@@ -5,28 +5,27 @@ import re
 import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
+_NAME = re.compile(rb"[ -~\xa9]{3}")
 # Within a track, the way to the boxes that say what its samples are.
 _PARENTS = (b"mdia", b"minf", b"stbl")
 _DESCRIBING = (b"hdlr", b"stsd")
 Description = dict[tuple[bytes, bytes], bytes]  # the contents of those boxes, by their parent and their kind
 
 
-def is_whole(file: BinaryIO, last: bytes | None = None) -> bool:
-    """Whether its outermost boxes follow each other up to its end, or up to a whole box of that kind."""
-    end = 0
-    for kind, _, _, end in _walk(file):  # noqa: B007
-        if kind == last or not kind.isalnum():
-            return kind == last
-    return end == file.seek(0, io.SEEK_END)
+class Box(NamedTuple):
+    kind: bytes
+    start: int
+    body: int  # where its contents start
+    end: int
 
 
 def read_descriptions(path: Path) -> dict[int, Description]:
     """By each track's ID."""
     with path.open("rb") as file:
-        _, index = _find_index(file)
-    return {_id(body): dict(_describing(body, kind)) for kind, body in _boxes(index) if kind == b"trak"}
+        _, index = find_index(file)
+    return {_id(body): dict(_describing(body, kind)) for kind, body in children(index) if kind == b"trak"}
 
 
 def amend(
@@ -39,27 +38,27 @@ def amend(
     if not (tags or descriptions or languages):
         return
     with path.open("r+b") as file:
-        start, index = _find_index(file)
+        start, index = find_index(file)
         parts = []
-        for kind, body in _boxes(index):
+        for kind, body in children(index):
             if kind == b"trak":
                 parts.append(
                     _described(kind, body, descriptions.get(_id(body), {}), languages.get(_id(body), ""))
                 )
             else:
-                parts.append(_box(kind, body))
+                parts.append(box(kind, body))
         file.seek(start)
-        file.write(_box(b"moov", *parts, _keys(tags) if tags else b""))
+        file.write(box(b"moov", *parts, _keys(tags) if tags else b""))
         file.truncate()
 
 
 def _id(track: bytes) -> int:
-    header = dict(_boxes(track)).get(b"tkhd", b"")
+    header = dict(children(track)).get(b"tkhd", b"")
     return int.from_bytes(header[20:24] if header[:1] == b"\1" else header[12:16], "big")
 
 
 def _describing(body: bytes, parent: bytes) -> Iterator[tuple[tuple[bytes, bytes], bytes]]:
-    for kind, inner in _boxes(body):
+    for kind, inner in children(body):
         if kind in _PARENTS and parent == (b"trak", *_PARENTS)[_PARENTS.index(kind)]:
             yield from _describing(inner, kind)
         elif kind in _DESCRIBING:
@@ -67,56 +66,56 @@ def _describing(body: bytes, parent: bytes) -> Iterator[tuple[tuple[bytes, bytes
 
 
 def _described(parent: bytes, body: bytes, description: Description, language: str) -> bytes:
-    children = []
-    for kind, inner in _boxes(body):
+    parts = []
+    for kind, inner in children(body):
         if kind in _PARENTS:
-            children.append(_described(kind, inner, description, language))
+            parts.append(_described(kind, inner, description, language))
         elif kind == b"mdhd" and re.fullmatch("[a-z]{3}", language):
             # In a MOV the muxer knows only the old Macintosh languages, by one spelling of each.
             code = sum(
                 ord(letter) - 0x60 << shift for letter, shift in zip(language, (10, 5, 0), strict=True)
             )
-            children.append(_box(kind, inner[:-4], code.to_bytes(2, "big"), inner[-2:]))
+            parts.append(box(kind, inner[:-4], code.to_bytes(2, "big"), inner[-2:]))
         else:
-            children.append(_box(kind, description.get((parent, kind), inner)))
-    return _box(parent, *children)
+            parts.append(box(kind, description.get((parent, kind), inner)))
+    return box(parent, *parts)
 
 
 def _keys(tags: Mapping[str, str]) -> bytes:
-    names = (_box(b"mdta", name.encode()) for name in tags)
+    names = (box(b"mdta", name.encode()) for name in tags)
     utf8 = struct.pack(">II", 1, 0)
     values = (
-        _box(number.to_bytes(4, "big"), _box(b"data", utf8, value.encode()))
+        box(number.to_bytes(4, "big"), box(b"data", utf8, value.encode()))
         for number, value in enumerate(tags.values(), 1)
     )
-    return _box(
+    return box(
         b"meta",
-        _box(b"hdlr", bytes(8), b"mdta", bytes(14)),
-        _box(b"keys", struct.pack(">II", 0, len(tags)), *names),
-        _box(b"ilst", *values),
+        box(b"hdlr", bytes(8), b"mdta", bytes(14)),
+        box(b"keys", struct.pack(">II", 0, len(tags)), *names),
+        box(b"ilst", *values),
     )
 
 
-def _box(kind: bytes, *parts: bytes) -> bytes:
+def box(kind: bytes, *parts: bytes) -> bytes:
     body = b"".join(parts)
     return struct.pack(">I4s", 8 + len(body), kind) + body
 
 
-def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    return ((kind, data[body:end]) for kind, _, body, end in _walk(io.BytesIO(data)))
+def children(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    return ((kind, data[body:end]) for kind, _, body, end in walk(io.BytesIO(data)))
 
 
-def _find_index(file: BinaryIO) -> tuple[int, bytes]:
+def find_index(file: BinaryIO) -> tuple[int, bytes]:
     """Where it starts, and its contents."""
-    for kind, start, body, end in _walk(file):
+    for kind, start, body, end in walk(file):
         if kind == b"moov":
             file.seek(body)
             return start, file.read(end - body)
     return file.seek(0, io.SEEK_END), b""
 
 
-def _walk(file: BinaryIO) -> Iterator[tuple[bytes, int, int, int]]:
-    """Each box's kind, its start, its contents' start and its end, up to the first that is not whole."""
+def walk(file: BinaryIO) -> Iterator[Box]:
+    """The outermost boxes, up to the first that is not whole or has no name."""
     start, limit = 0, file.seek(0, io.SEEK_END)
     while start + 8 <= limit:
         file.seek(start)
@@ -124,7 +123,7 @@ def _walk(file: BinaryIO) -> Iterator[tuple[bytes, int, int, int]]:
         if size == 1:
             size = int.from_bytes(file.read(8), "big")
         end = start + size if size else limit
-        if not file.tell() <= end <= limit:
+        if not (file.tell() <= end <= limit and _NAME.match(kind)):
             return
-        yield kind, start, file.tell(), end
+        yield Box(kind, start, file.tell(), end)
         start = end

@@ -1,8 +1,9 @@
 """Reading a video file, or the demo, from start to end."""
 
+import logging
 import math
 from bisect import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -18,7 +19,8 @@ from unhaze.base.files import check_input
 from unhaze.base.info import MAX_SIDE, Size
 from unhaze.media import demo
 from unhaze.media.containers import HEIF_BRANDS, is_still, mp4
-from unhaze.media.reading.damage import is_malformed
+from unhaze.media.containers.private import PrivateBoxes, find_private
+from unhaze.media.reading.damage import has_avi_trailer, sizes_add_up, skips_a_joined_file
 from unhaze.media.reading.decoding import open_input
 from unhaze.media.reading.timeline import Timeline
 from unhaze.media.reading.tracks import (
@@ -32,14 +34,27 @@ from unhaze.media.reading.tracks import (
 )
 from unhaze.picture.frames.frame import Frame, check_size
 
+log = logging.getLogger(__name__)
+
 # FFmpeg draws text files as video.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
+# Their packets state no duration, so the last picture seems to end as it starts.
+_NO_DURATIONS = ("flv", "asf")
+# Their clock may pause for any time. It goes back where files are joined end to end.
+_JOINABLE = ("matroska,webm", "nut")
 # Seconds by which a file's sound may be stored after its picture.
 _INTERLEAVE = 2
 # Joined recordings may number their tracks differently. This has FFmpeg go on with the same streams.
 JOINED = {"merge_pmt_versions": "1"}
+# A recording that starts between keyframes states its size only at the next. FFmpeg would look for 5 s.
+_PATIENT = {"analyzeduration": "300000000", "probesize": "200000000"}
 # Bytes of sound and tables that may follow the last picture.
 _LONGEST_TAIL = 1 << 17
+_TOO_DARK = (
+    "%s: its 16-bit samples reach only %d, so it is nearly black and little was done; "
+    "if it has 10, 12 or 14 bits, give it as numbered pictures, which are scaled"
+)
+_ENTRY = (b"stbl", b"stsd")
 DAMAGED = "is damaged or cut off"
 
 
@@ -71,6 +86,8 @@ class Clip:
     damaged = False
     # Whether it had streams that began too late to be found, and that PyAV therefore passed over.
     has_late_tracks = False
+    start = 0.0  # seconds: where its clock starts
+    picture_tags: Collection[str] = ()  # what numbered pictures have carried so far
     _finishing = False
 
     @property
@@ -108,6 +125,9 @@ class Clip:
     def descriptions(self) -> Mapping[int, mp4.Description]:
         """Of an MP4's or a MOV's tracks, by their IDs."""
         return {}
+
+    def private_boxes(self) -> PrivateBoxes:
+        return PrivateBoxes()
 
     def read(self) -> Iterator[Frame | av.Packet]:
         """Frames of `videos` and packets of `others`, each in order."""
@@ -157,12 +177,16 @@ class FileClip(Clip):
         self.rate = self._main.rate
         self.incomplete = _index_passes_end(self._main.stream, container.size or 0)
         self._may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
+        self.start = 0 if self._may_jump else max(0, container.start_time or 0) / av.time_base
         self._end = 0.0  # seconds, of all packets so far
         # Where the clock may jump, FFmpeg's duration is only the last timestamp less the first.
         self._stated_end = 0 if self._may_jump else (container.duration or 0) / av.time_base
         if container.format.name == "avi":  # FFmpeg shortens its duration to match what is left of it.
             self._stated_end = max(self._stated_end, float(self._main.listed * self._main.decoder.time_base))
-        self._at_end, self._malformed = False, path is not None and is_malformed(path, self._main.stream)
+        whole = sizes_add_up(path) if path else None
+        if whole:  # Its last picture may then be shown for any time.
+            self._stated_end = 0
+        self._at_end, self._malformed, self._skips_a_file = False, whole is False, False
         self._last_byte = 0  # of the pictures so far
         self._descriptions: Mapping[int, mp4.Description] | None = None
 
@@ -174,9 +198,10 @@ class FileClip(Clip):
     def damage(self) -> str | None:
         if reason := self._why_missing():
             return f"has a segment that did not come ({reason})"
-        if self._is_cut_off():
+        if self._is_cut_off() and not self._skips_a_file:
             return "is cut off" + self._at_end * f" at {self._end:.1f} s of {self._stated_end:.1f} s"
-        if self.has_late_tracks and (self._container.size or 0) - self._last_byte > _LONGEST_TAIL:
+        unread = (self._container.size or 0) - self._last_byte
+        if self._skips_a_file or (self.has_late_tracks and unread > _LONGEST_TAIL):
             return f"goes on as another programme at {self._end:.1f} s (dehaze its recordings one by one)"
         counted = any(track.losses.is_damaged(at_end=self._at_end) for track in self.videos.values())
         return DAMAGED if self.damaged or counted or (self._at_end and self._malformed) else None
@@ -192,6 +217,8 @@ class FileClip(Clip):
 
     def _is_cut_off(self) -> bool:
         margin = 0.5 / self.rate if self._malformed else 0.5
+        if self._container.format.name in _NO_DURATIONS:
+            margin += self._main.losses.longest_step
         return self.incomplete or (self._at_end and 0 < self._end < self._stated_end - margin)
 
     def survey(self, *, sound: bool = True, one_video: bool = False) -> list[Frame]:
@@ -208,7 +235,7 @@ class FileClip(Clip):
                 for index, track in self.videos.items():
                     track.decoder.converter.interlaced = twin.videos[index].fields
         rest = (stream for stream in self._container.streams if stream.index not in self.videos)
-        self.others = {s.index: s for s in rest if is_content(s) and (sound or s.type != "audio")}
+        self.others = {s.index: s for s in rest if self._is_content(s) and (sound or s.type != "audio")}
         return list(firsts.values())
 
     def listen(self) -> av.AudioStream | None:
@@ -221,6 +248,12 @@ class FileClip(Clip):
             readable = self._path and "mp4" in self._container.format.name
             self._descriptions = mp4.read_descriptions(self._path) if self._path and readable else {}
         return self._descriptions
+
+    def private_boxes(self) -> PrivateBoxes:
+        if not (self._path and "mp4" in self._container.format.name):
+            return PrivateBoxes()
+        with self._path.open("rb") as file:
+            return find_private(file, self._path)
 
     def read(self) -> Iterator[Frame | av.Packet]:
         last: Frame | None = None
@@ -238,6 +271,12 @@ class FileClip(Clip):
             for last in self._decode(track, None):
                 yield last
             self.damaged |= track.losses.lacks_pictures()
+            if not self.damage:
+                track.note_undecodable()
+            if 0 < (level := track.decoder.converter.brightest) < 1 << 14:
+                log.warning(_TOO_DARK, self.name, level)
+        if self._path and self._container.format.name == "avi" and has_avi_trailer(self._path):
+            self._main.left_out["the data after its end, which may be GPS"] = None
         if last is None:
             raise self._no_frames()
 
@@ -256,6 +295,10 @@ class FileClip(Clip):
             if index in numbers:
                 frames = self._decode(self._main, packet) + self._decode(self._main, None)
                 yield from ((index, frame) for frame in frames[:1])
+
+    def _is_content(self, stream: Stream) -> bool:
+        """Sony's track of GPS and lens data gives the timecode too, and would pass for only that."""
+        return is_content(stream) or self.descriptions().get(stream.id, {}).get(_ENTRY, b"")[12:16] == b"rtmd"
 
     def _take_all(self) -> None:
         for video in filter(can_decode, moving_pictures(self._container)[1:]):
@@ -289,10 +332,12 @@ class FileClip(Clip):
 
     def _packets(self) -> Iterator[av.Packet]:
         packets = self._demux()
+        streams, last_shown, last_hidden = self._container.streams, 0, 0
+        steady = {stream.index for stream in (*moving_pictures(self._container), *streams.audio)}
         if self._may_jump:
-            streams = self._container.streams
-            steady = {stream.index for stream in (*streams.video, *streams.audio)}
             packets = Timeline((self._container.start_time or 0) / av.time_base, steady).repair(packets)
+        elif self._container.format.name in _JOINABLE:
+            packets = Timeline(0, steady, jump=math.inf).repair(packets)
         for packet in packets:
             # A transport stream has one where recordings are joined, too.
             self.damaged |= packet.is_corrupt and self._container.format.name != "mpegts"
@@ -300,11 +345,18 @@ class FileClip(Clip):
                 track.losses.add_packet(packet)
             if packet.pos and packet.stream_index in self.videos:
                 self._last_byte = packet.pos + packet.size * 11 // 10  # with the container's own headers
+                if packet.is_discard:
+                    last_hidden = packet.pos
+                else:
+                    last_shown = packet.pos
             if packet.pts is not None:
                 end = (packet.pts + (packet.duration or 0)) * packet.time_base
                 self._end = max(self._end, float(end))
             yield packet
         self._at_end = True
+        self._skips_a_file = self._path is not None and skips_a_joined_file(
+            self._path, last_shown, last_hidden
+        )
 
     def _demux(self) -> Iterator[av.Packet]:
         try:
@@ -335,6 +387,9 @@ def open_clip(source: str | Path) -> Iterator[Clip]:
     try:
         # The prefix keeps FFmpeg from taking a name with a colon for a URL.
         container = open_input(f"file:{path}", JOINED)
+        if not all(map(can_decode, moving_pictures(container)[:1])):
+            container.close()
+            container = open_input(f"file:{path}", JOINED | _PATIENT)
     except av.FFmpegError:
         raise InputError(f"{path}: {_why_unreadable(path)}") from None
     with container:

@@ -1,5 +1,6 @@
 """Counting the frames of a video track that a file should have given, and did not."""
 
+import io
 import math
 from collections import deque
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import av
 
 from unhaze.media.containers import matroska, mp4
+from unhaze.media.containers.private import is_blank
 from unhaze.media.reading.bitstream import RawStream, has_wiped_sector
 
 # Formats that are searched for their next whole packet, with no error, when one is not where it should be.
@@ -17,6 +19,8 @@ _HOLE = 200
 # Its tables take a few of them now and then.
 _CELL, _LONGER_CELLS, _TABLES = 188, (192, 204), 5 * 188
 CELLS = (_CELL, *_LONGER_CELLS)
+_READ_ONCE = (b"FLV", b"0&\xb2u", b"YUV4MPEG2")  # how files start that FFmpeg does not follow into a second
+_A_PICTURE_A_PACKET = ("h264", "hevc", "mpeg1video", "mpeg2video")  # unless it is interlaced H.264
 
 
 class LossCounter:
@@ -35,8 +39,9 @@ class LossCounter:
         self._holes: deque[float] = deque(maxlen=64)  # the time of the last packet before each
         self._corrupt_at = -math.inf  # the number of the last packet that was marked so
         self._read = self._first = self._shown = 0.0  # times: of the last packet, and of pictures
+        self.longest_step = 0.0  # seconds from one picture to the next
         self._broken = False
-        self._has_units = video.name in ("h264", "hevc")
+        self._codec = video.name
         self._raw = RawStream(self._format)
 
     def add_packet(self, packet: av.Packet) -> None:
@@ -47,7 +52,7 @@ class LossCounter:
         if packet.stream_index == self._video.index:
             self._packets += 1
             self._hidden += packet.is_discard
-            if self._has_units:
+            if self._codec in ("h264", "hevc"):
                 self._look_inside(packet)
             if (ticks := packet.pts if packet.dts is None else packet.dts) is not None:
                 self._read = float(ticks * packet.time_base)
@@ -57,6 +62,7 @@ class LossCounter:
             self._first = self._shown = time
         elif (time - self._shown) * self._rate > 1.5:
             self._broken |= any(abs(hole - self._shown) < 1 for hole in self._holes)
+        self.longest_step = max(self.longest_step, time - self._shown)
         self._pictures += 1
         self._shown = max(self._shown, time)  # After damage, a decoder can give an old picture late.
 
@@ -66,6 +72,11 @@ class LossCounter:
     def lacks_pictures(self) -> bool:
         """Once every packet has been decoded."""
         return self._raw.pictures_expected > self._pictures
+
+    def undecodable(self, *, interlaced: bool) -> int:
+        """In a whole file, once it is decoded: frames that depend on pictures from before a cut or a join."""
+        countable = self._codec in _A_PICTURE_A_PACKET and not (interlaced and self._codec == "h264")
+        return max(0, self._packets - self._hidden - self._pictures) if countable else 0
 
     def short_of(self, seconds: float) -> int:
         return max(0, round(seconds * self._rate) - self._pictures)
@@ -90,10 +101,22 @@ class LossCounter:
     def _look_for_hole(self, packet: av.Packet) -> None:
         # Packets that are laced together all have the position of the first.
         if packet.pos and packet.pos != self._position:
-            if self._next_byte and packet.pos - self._next_byte > _HOLE:
+            if self._next_byte and packet.pos - self._next_byte > _HOLE and not self._is_join(packet.pos):
                 self._holes.append(self._read)
             self._position = self._next_byte = packet.pos
         self._next_byte += packet.size + sum(side.data_size for side in packet.iter_sidedata())
+
+    def _is_join(self, end: int) -> bool:
+        """Whether the bytes since the last packet hold the header of another Matroska file."""
+        return matroska.HEADER in self._bytes(self._next_byte, end)
+
+    def _bytes(self, start: int, end: int) -> bytes:
+        """Nothing from a pipe, or if they are too many."""
+        if not self._path or not 0 < end - start < 1 << 26:
+            return b""
+        with self._path.open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
 
     def _follow_cells(self, packet: av.Packet) -> None:
         """Lost cells may get a packet marked as corrupt. So does a joint, but a keyframe follows that."""
@@ -111,11 +134,7 @@ class LossCounter:
 
     def _lost_sync(self, end: int) -> bool:
         """Whether the bytes since the last picture hold a cell that does not start as one."""
-        if not self._path or not 0 < end - self._picture_byte < 1 << 26:
-            return False
-        with self._path.open("rb") as file:
-            file.seek(self._picture_byte)
-            data = file.read(end - self._picture_byte)
+        data = self._bytes(self._picture_byte, end)
         # Blu-ray puts four bytes before each.
         starts = (data[offset::cell] for cell in CELLS for offset in (0, 4))
         return all(start.strip(b"G") for start in starts)
@@ -130,9 +149,41 @@ class LossCounter:
         return sum(entry.size > 0 for entry in entries) if len(entries) > self._packets else 0
 
 
-def is_malformed(path: Path, video: av.VideoStream) -> bool:
-    """Whether the file's outermost sizes do not add up, which FFmpeg quietly takes for its end."""
+def sizes_add_up(path: Path) -> bool | None:
+    """Whether its outermost sizes show it to be whole, or cut off where FFmpeg would see a proper end.
+
+    None if they show neither.
+    """
     with path.open("rb") as file:
-        if file.read(8)[4:] == b"ftyp":  # An MP4 in fragments has no index to check its frames against.
-            return not (video.frames or mp4.is_whole(file))
-        return matroska.is_malformed(file)
+        head, size = file.read(8), file.seek(0, io.SEEK_END)
+        if head.startswith(b"RIFF"):
+            return int.from_bytes(head[4:], "little") + 8 == size or None
+        if head[4:] != b"ftyp":
+            return matroska.sizes_add_up(file)
+        ends = {box.kind: box.end for box in mp4.walk(file)}
+        if b"moof" not in ends:
+            return (ends.keys() >= {b"moov", b"mdat"} and b"mvex" not in mp4.find_index(file)[1]) or None
+        # In fragments, it has no index to check its frames against. A half-made copy's zeros start in a box.
+        end = max(ends.values())
+        padded = is_blank(file, range(end, size)) and not is_blank(file, range(end - 16, end))
+        return None if end in (size, ends.get(b"mfra")) or padded else False
+
+
+def has_avi_trailer(path: Path) -> bool:
+    """Some dashcams put their GPS after the end of an AVI."""
+    with path.open("rb") as file:
+        end = 0
+        while (head := file.read(8)).startswith(b"RIFF"):
+            end = file.seek(end + 8 + int.from_bytes(head[4:], "little"))
+        return not is_blank(file, range(end, file.seek(0, io.SEEK_END)))
+
+
+def skips_a_joined_file(path: Path, last_shown: int, last_hidden: int) -> bool:
+    """Whether whole files were put end to end, and FFmpeg passed over one. Takes two packets' positions."""
+    with path.open("rb") as file:
+        head = file.read(9)
+        if head[4:8] == b"ftyp":
+            starts = (box.start for box in mp4.walk(file) if box.kind == b"ftyp" and box.start)
+            return any(not last_hidden < start < last_shown for start in starts)
+        file.seek(last_shown + 1)
+        return head.startswith(_READ_ONCE) and head in file.read(1 << 24)

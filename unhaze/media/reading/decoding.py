@@ -1,5 +1,6 @@
 """From a file's or a camera's packets, whatever their format, to upright and progressive frames."""
 
+import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ import av
 import cv2
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from unhaze.base.info import MAX_SIDE
@@ -36,6 +38,13 @@ _UNWRITABLE_SIDE_DATA = {
     "SPHERICAL": "the mark of a 360-degree picture",
     "STEREO3D": "the mark of a stereo picture",
 }
+# Most encoders sign their work in the same kind of message in which some cameras put their GPS.
+_SIGNATURE = re.compile(rb"x26[45] |Lavc")
+# The parts of a keyframe's headers that give its size and layout. When they change, these decoders forget the
+# picture that they hold back.
+_MPEG_LAYOUT = re.compile(rb"\0\0\x01(?:\xb3...|\xb5[\x10-\x1f].)", re.DOTALL)
+_MPEG4_LAYOUT = re.compile(rb"\0\0\x01[\x20-\x2f].*?\0\0\x01", re.DOTALL)
+_LAYOUTS = {"mpeg1video": _MPEG_LAYOUT, "mpeg2video": _MPEG_LAYOUT, "mpeg4": _MPEG4_LAYOUT}
 
 
 def open_input(target: Any, options: dict[str, str] | None = None, **arguments: Any) -> InputContainer:
@@ -54,6 +63,7 @@ class Decoder:
         self.damaged = False  # whether any packet was refused, or any picture had to be patched
         self.empty_packets = 0  # packets that gave no picture, since the first that did
         self._started = False
+        self._layout: list[bytes] = []
         self._format = stream.container.format.name
         self.on_picture: Callable[[float], None] = lambda _: None  # given each one's time
         # FFmpeg's guess for interlaced video may be the rate of its fields.
@@ -67,7 +77,7 @@ class Decoder:
 
     def decode(self, packet: av.Packet | None) -> list[Frame]:
         """The frames that are ready."""
-        pictures, frames = [], []
+        pictures, frames = [], self.flush() if packet is not None and self._changes_layout(packet) else []
         try:
             for picture in (pictures := self._context.decode(packet)):
                 self.damaged |= picture.is_corrupt
@@ -90,6 +100,12 @@ class Decoder:
         self._context.flush_buffers()
         return frames
 
+    def _changes_layout(self, packet: av.Packet) -> bool:
+        if not (packet.is_keyframe and (headers := _LAYOUTS.get(self._context.name))):
+            return False
+        before, self._layout = self._layout, headers.findall(memoryview(packet)[:1024]) or self._layout
+        return bool(before) and before != self._layout
+
 
 class FrameConverter:
     """Converts one stream's decoded frames, in order. Size and format may change on the way."""
@@ -106,6 +122,7 @@ class FrameConverter:
         # Set it to keep depth, alpha and each field as a frame. Else a picture gives one frame of 8 bits.
         self.for_file = False
         self.interlaced = False  # whether any picture has been
+        self.brightest = 0  # of 16-bit samples, followed while a camera with fewer bits could have made them
         self.left_out: dict[str, None] = {}  # what frames lack even then, in the order in which it came
 
     def push(self, decoded: av.VideoFrame) -> list[Frame]:
@@ -123,6 +140,8 @@ class FrameConverter:
             self._format, self._display = layout, _display_matrix(decoded)
             self._mastering = _mastering(decoded)
             self.left_out |= dict.fromkeys(_not_kept(decoded))
+        if self.for_file:
+            self._inspect(decoded)
         if decoded.interlaced_frame and self._deinterlacer is None:
             self._deinterlacer, self.interlaced = _deinterlacer(decoded, fields=self.for_file), True
         if self._deinterlacer is None:
@@ -133,6 +152,15 @@ class FrameConverter:
         """The frame that the deinterlacer still holds, if any."""
         graph, self._deinterlacer = self._deinterlacer, None
         return self._filter(graph, None) if graph else []
+
+    def _inspect(self, decoded: av.VideoFrame) -> None:
+        # `decoded.side_data` would tie the picture into a cycle, which stays in memory until a collection.
+        side_data = cast(Any, SideDataContainer)(decoded)
+        self.left_out |= {what: None for kind, what in _UNWRITABLE_SIDE_DATA.items() if side_data.get(kind)}
+        if (message := side_data.get("SEI_UNREGISTERED")) and not _SIGNATURE.match(bytes(message), 16):
+            self.left_out["the maker's own data inside the picture"] = None
+        if decoded.format.name.startswith(("gray16", "rgb48", "gbrp16")) and self.brightest < 1 << 14:
+            self.brightest = max(self.brightest, int(decoded.to_ndarray().max()))
 
     def _filter(self, graph: av.filter.Graph, decoded: av.VideoFrame | None) -> list[Frame]:
         graph.vpush(decoded)
@@ -213,7 +241,7 @@ def _not_kept(decoded: av.VideoFrame) -> list[str]:
     )
     if finer and not (decoded.width % 2 or decoded.height % 2):
         lost.append(f"the finest colour detail of {layout.name} (it is corrected as 4:2:0)")
-    return lost + [what for kind, what in _UNWRITABLE_SIDE_DATA.items() if decoded.side_data.get(kind)]
+    return lost
 
 
 def _mastering(decoded: av.VideoFrame) -> Mastering:

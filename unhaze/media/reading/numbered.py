@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import cv2
+import numpy as np
 
 from unhaze.base.errors import InputError
 from unhaze.media.containers import is_still
@@ -17,6 +19,8 @@ from unhaze.media.stills.still import Still
 from unhaze.picture.frames.frame import Frame
 
 log = logging.getLogger(__name__)
+
+_SAMPLES = 9  # pictures from which the depth of all is judged
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,6 +39,10 @@ class NumberedClip(Clip):
         self._paths = pattern.existing()
         self._unreadable: list[str] = []
         self._for_file = False
+        self._bits = 0  # that its 16-bit pictures use, once one has been read
+        self.picture_tags: dict[str, None] = {}
+        self._left_out: dict[str, None] = {}
+        self.videos[0].left_out = self._left_out
         if not self._paths:
             other = min(filter(is_still, pattern.folder.glob("*")), default=None)
             advice = f"write it to match names such as {other.name}" if other else "check the path"
@@ -73,6 +81,7 @@ class NumberedClip(Clip):
             except InputError as error:
                 self._unreadable.append(str(error))
                 continue
+            still = self._as_frame(still)
             bgr, alpha = still.frame.planes[0], still.alpha if self._for_file else None
             if still.deep and not self._for_file:
                 bgr = cv2.convertScaleAbs(bgr, alpha=1 / 257)
@@ -83,3 +92,22 @@ class NumberedClip(Clip):
             )
         if len(self._unreadable) == len(self._paths):
             raise InputError(self._unreadable[0])
+
+    def _as_frame(self, still: Still) -> Still:
+        """Without what only a still can have, and on the same scale as the other frames."""
+        unread = filter(None, (still.sequence, *still.tags.unread))
+        self._left_out.update(dict.fromkeys(f"each picture's {part}" for part in unread))
+        self.picture_tags.update(dict.fromkeys(still.tag_parts))
+        if still.deep:
+            self._bits = max(still.bits, self._bits or self._sampled_bits())
+            still = still.with_bits(self._bits)
+        return replace(still, sequence=None, tags=replace(still.tags, unread=()))
+
+    def _sampled_bits(self) -> int:
+        """A dark frame alone would pass for one of fewer bits."""
+        paths, bits = list(self._paths.values()), 8
+        for index in {round(place) for place in np.linspace(0, len(paths) - 1, _SAMPLES)}:
+            with suppress(InputError):
+                if bits < 16 and (still := read_still(paths[index])).deep:
+                    bits = max(bits, still.bits)
+        return bits

@@ -1,5 +1,6 @@
 """Reading a video from stdin, which comes only once and may pause for any time."""
 
+import io
 import os
 import select
 import stat
@@ -13,6 +14,7 @@ from av.container import InputContainer
 
 from unhaze.base.errors import InputError
 from unhaze.media.containers.matroska import ElementTracker
+from unhaze.media.containers.private import PrivateBoxes, find_private
 from unhaze.media.reading.clips import JOINED, Clip, FileClip
 from unhaze.media.reading.damage import CELLS
 from unhaze.media.reading.decoding import open_input
@@ -35,20 +37,20 @@ class _Replay:
         self.stop, self.buffering = stop, True
         self.finishing = self.abandoned = False
         self.length, self.matroska = 0, ElementTracker()
-        self._start = bytearray()
+        self.start = bytearray()
 
     def read(self, place: int, size: int) -> bytes:
-        if place < len(self._start):
-            return bytes(self._start[place : place + size])
+        if place < len(self.start):
+            return bytes(self.start[place : place + size])
         while not (self.abandoned or select.select([0], [], [], _PATIENCE_SECONDS)[0]):
             self.abandoned = self.finishing or self.stop.is_set()
         data = b"" if self.abandoned else os.read(0, size)
         self.length += len(data)
         self.matroska.add(data)
         if self.buffering:
-            self._start += data
+            self.start += data
         else:
-            self._start.clear()
+            self.start.clear()
         return data
 
 
@@ -67,6 +69,8 @@ class _PipeClip(FileClip):
         super().__init__(NAME, container, lambda: _open_pipe(replay, _MOST_BYTES_KEPT))
         self._replay = replay
         self._stated_end = 0  # A writer that cannot go back can only guess at the length.
+        is_mp4 = "mp4" in container.format.name
+        self._private = find_private(io.BytesIO(replay.start), None) if is_mp4 else PrivateBoxes()
         self._last_packet = 0, 0  # its place and size
 
     @property
@@ -81,6 +85,9 @@ class _PipeClip(FileClip):
     def read(self) -> Iterator[Frame | av.Packet]:
         self._replay.buffering = False
         return super().read()
+
+    def private_boxes(self) -> PrivateBoxes:
+        return self._private
 
     def finish(self) -> None:
         super().finish()

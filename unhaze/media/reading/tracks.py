@@ -40,6 +40,7 @@ class VideoTrack:
 
 class FileTrack(VideoTrack):
     stream: av.VideoStream
+    left_out: dict[str, None]
 
     def __init__(self, stream: av.VideoStream, file_size: int, path: Path | None) -> None:
         self.stream, self.decoder = stream, Decoder(stream)
@@ -64,6 +65,10 @@ class FileTrack(VideoTrack):
         """A clock that counts frames gets a tick for each field, since interlacing may start at any frame."""
         tick = self.decoder.time_base
         return tick / 2 if tick * self.decoder.rate > Fraction(1, 8) else tick
+
+    def note_undecodable(self) -> None:
+        if count := self.losses.undecodable(interlaced=self.decoder.converter.interlaced):
+            self.left_out[f"the frames ({count}) that depend on pictures from before a cut or a join"] = None
 
     def decode(self, packet: av.Packet | None) -> list[Frame]:
         """None gives the frames that are held back."""

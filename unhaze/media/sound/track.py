@@ -2,12 +2,14 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
 from typing import cast
 
 import av
 from av.container import OutputContainer
+from av.stream import Stream
 
 from unhaze.media.containers import Container
 from unhaze.media.containers.copying import CopiedTrack
@@ -28,8 +30,15 @@ class SoundTrack(CopiedTrack):
     stream: av.AudioStream
 
     def __init__(
-        self, container: OutputContainer, source: av.AudioStream, waiting: deque[av.Packet], kind: Container
+        self,
+        container: OutputContainer,
+        source: av.AudioStream,
+        waiting: deque[av.Packet],
+        kind: Container,
+        on_silence: Callable[[int], None],
     ) -> None:
+        """`on_silence` is given the bytes that a pause is about to take, and may raise."""
+        self._on_silence = on_silence
         codec, muxer = source.codec_context.codec.canonical_name, container.format.name
         too_slow = (codec, muxer) == ("mp3", "mp4") and source.rate < _LOWEST_MP3_RATE_IN_MP4
         # AVI's sound has no timestamps, so a late start or a pause must be filled with silence.
@@ -76,6 +85,7 @@ class SoundTrack(CopiedTrack):
         rate = self.stream.rate
         start = round((samples.time or 0) * rate)
         if start - self._written > _LONGEST_GAP * rate:
+            self._on_silence((start - self._written) * self.stream.channels * self.stream.format.bytes)
             for pts in range(self._written, start, rate):
                 silence = av.AudioFrame(self.stream.format, self.stream.layout, min(rate, start - pts))
                 silence.planes[0].update(bytes(silence.planes[0].buffer_size))
@@ -84,6 +94,11 @@ class SoundTrack(CopiedTrack):
             self._written = start
         samples.time_base, samples.pts = Fraction(1, rate), self._written
         self._written += samples.samples
+
+
+def is_playable(stream: Stream) -> bool:
+    """Whether it is sound that can be decoded. A few samples a second would resample to gigabytes."""
+    return isinstance(stream, av.AudioStream) and stream.codec_context is not None and stream.rate >= 1000
 
 
 def _is_trimmed_away(packet: av.Packet) -> bool:

@@ -1,31 +1,45 @@
 """Reading and writing still pictures, with all that they carry. Needs no PyAV.
 
-Each format is a module with `read`, `holds` and `encode`, which is imported when it is first met.
+Each format is a module with `read`, `holds` and `write`, which is imported when it is first met.
 """
 
 import logging
+import re
 import struct
 import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
+from typing import BinaryIO
 
 from PIL import Image
 
 from unhaze.base.errors import InputError
-from unhaze.base.files import check_input, write_bytes
+from unhaze.base.files import check_input, replacing, reporting_write_errors
 from unhaze.base.info import MAX_SIDE
 from unhaze.media.containers import STILL_FORMATS, holds_heif, is_still
-from unhaze.media.stills.still import Still
+from unhaze.media.stills.still import TRAILER, Still
 
 log = logging.getLogger(__name__)
 
 _KINDS = "JPEG, PNG, WebP, TIFF, HEIC or BMP"
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_STARTS = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG",
+    "WEBP": rb"RIFF....WEBP",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "BMP": rb"BM",
+}
+# A phone puts a motion photo's MP4 after the picture, whatever the format, and announces it in the XMP.
+_CLIP = re.compile(rb"ftyp(?:mp4[12]|iso[m2-9]|qt  |3gp\d|avc1|M4V |MSNV)")
+_ANNOUNCEMENT = re.compile(rb"""(:(?:MotionPhoto|MicroVideo)(?:=["']|>))1""")
+# What all pages together may come to, so that a small file cannot take hours.
+_MOST_PIXELS, _PIXELS_A_BYTE = 500_000_000, 100
 # What the decoders raise on a damaged file.
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, LookupError, struct.error)
 
@@ -50,7 +64,12 @@ def read_pages(path: Path) -> Generator[Still, None, None]:
                 page = next(pages, None)
             if page is None:
                 return
-            yield page
+            yield page.at_full_scale()
+            if page.pixels_in_file > _MOST_PIXELS + _PIXELS_A_BYTE * path.stat().st_size:
+                raise InputError(
+                    f"{path}: its pages or frames come to {page.pixels_in_file / 1e6:.0f} megapixels, "
+                    "past the limit for a file of its size; split it, or make it a video for `unhaze stream`"
+                )
 
 
 def still_format(path: Path) -> str:
@@ -62,13 +81,17 @@ def still_format(path: Path) -> str:
 
 def write_pages(pages: Iterable[Still], path: Path) -> None:
     """Write all that the format can hold, and say what it cannot."""
-    data, left_out = encode_pages(pages, path)
-    write_bytes(path, data)
+    pages = iter(pages)
+    first = next(pages)  # An unreadable picture then leaves no folder behind.
+    with replacing(path) as draft, reporting_write_errors(path), draft.open("w+b") as file:
+        left_out = encode_pages(chain([first], pages), path, file)
     warn_of(left_out, path)
+    if first.bits < 16:
+        log.info("%s: taken to have %d bits, since its samples go no higher", path, first.bits)
 
 
-def encode_pages(pages: Iterable[Still], path: Path) -> tuple[bytes, dict[str, str | None]]:
-    """The file, and what it lacks, each with a format that would keep it. It asks only for pages that fit."""
+def encode_pages(pages: Iterable[Still], path: Path, file: BinaryIO) -> dict[str, str | None]:
+    """Returns what `file` lacks, each with a format that would keep it. It asks only for pages that fit."""
     kind, pages = still_format(path), iter(pages)
     first = next(pages)
     left_out: dict[str, str | None] = {}
@@ -82,7 +105,8 @@ def encode_pages(pages: Iterable[Still], path: Path) -> tuple[bytes, dict[str, s
         return page
 
     rest = pages if first.sequence and _holds(kind, first, first.sequence) else ()
-    return _module(kind).encode(map(noted, chain([first], rest))), left_out
+    _module(kind).write(map(noted, chain([first], rest)), file)
+    return left_out
 
 
 def warn_of(left_out: dict[str, str | None], path: Path) -> None:
@@ -105,12 +129,18 @@ def _module(kind: str) -> ModuleType:
 
 def _pages(path: Path) -> Generator[Still, None, None]:
     with path.open("rb") as file:
-        is_tiff = file.read(4) in _TIFF_STARTS
-    if is_tiff or holds_heif(path):
-        yield from _module("TIFF" if is_tiff else "HEIF").read(path)
-        return
-    with Image.open(path, formats=["JPEG", "PNG", "WEBP", "BMP"]) as image:
-        yield from _module("JPEG" if image.format == "MPO" else str(image.format)).read(image, path)
+        head = file.read(12)
+    kinds = (kind for kind, start in _STARTS.items() if re.match(start, head, re.DOTALL))
+    if not (kind := "HEIF" if holds_heif(path) else next(kinds, None)):
+        raise InputError(f"{path}: is not a {_KINDS} picture; convert it, or for video use `unhaze stream`")
+    stored = path.read_bytes()
+    has_clip = _CLIP.search(stored, 16)
+    for page in _module(kind).read(stored, path):
+        if has_clip:
+            unread = (*(part for part in page.tags.unread if part != TRAILER), "motion clip")
+            xmp = _ANNOUNCEMENT.sub(rb"\g<1>0", page.tags.xmp)
+            page = replace(page, tags=replace(page.tags, unread=unread, xmp=xmp))
+        yield page
 
 
 @contextmanager
@@ -128,7 +158,8 @@ def _explaining(path: Path) -> Iterator[None]:
         ) from None
     except Image.UnidentifiedImageError:
         raise InputError(
-            f"{path}: is not a {_KINDS} picture, or is cut off; convert it, or for video use `unhaze stream`"
+            f"{path}: is coded in a way that cannot be read here, or is cut off in its header; "
+            "save it again as a PNG"
         ) from None
     except _DAMAGE as error:
         raise InputError(f"{path}: is damaged or cut off ({str(error).strip()}); copy it again") from None

@@ -3,7 +3,9 @@
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -22,8 +24,10 @@ from unhaze.media.stills.still import (
     PAGES,
     PROFILE,
     TEXT,
+    TIMING,
     Still,
     colour_codes,
+    page_cost,
 )
 from unhaze.picture.frames.frame import check_size
 
@@ -33,14 +37,19 @@ _TO_BGR = {1: cv2.COLOR_GRAY2BGR, 3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}
 _BT601 = 6
 
 
-def read(path: Path) -> Iterator[Still]:
-    if not pillow_heif.get_file_mimetype(path).startswith("image/hei"):
+def read(stored: bytes, path: Path) -> Iterator[Still]:
+    if not pillow_heif.get_file_mimetype(stored).startswith("image/hei"):
         raise InputError(f"{path}: is an AVIF picture; convert it to PNG")
-    stored = path.read_bytes()
     file = pillow_heif.open_heif(io.BytesIO(stored), convert_hdr_to_8bit=False)
-    # libheif would leave missing tiles blank. Phones append data of their own after the coded pictures.
-    if not (len(file) and mp4.is_whole(io.BytesIO(stored), last=b"mdat")):
+    boxes = takewhile(lambda box: box.kind != b"ftyp" or not box.start, mp4.walk(io.BytesIO(stored)))
+    ends = {box.kind: box.end for box in boxes}
+    # libheif would leave missing tiles blank.
+    if not (len(file) and (b"mdat" in ends or len(stored) in ends.values())):
         raise ValueError("a part of it is missing")
+    # Phones append data of their own, and a burst or an animation is a track.
+    end = max(ends.get(kind, 0) for kind in (b"meta", b"mdat", b"moov", b"free"))
+    unread = (ANIMATION,) * (b"moov" in ends) + pillow.trailer(stored[end:])
+    cost = sum(page_cost(*image.size) for image in file)
     for image in sorted(file, key=lambda image: not image.info["primary"]):
         check_size(Size(*image.size), path)
         pixels, info = np.atleast_3d(np.asarray(image)), image.info
@@ -53,10 +62,11 @@ def read(path: Path) -> Iterator[Still]:
             colour_codes=nclx and colour_codes(nclx["color_primaries"], nclx["transfer_characteristics"]),
             own={key: info[key] for key in _COPIED if key in info},
             own_parts=("HDR mastering data",) if info.keys() & _HDR else (),
-            unread=("gain map, depth map or mattes",) if info["depth_images"] or info.get("aux") else (),
+            unread=unread
+            + ("gain map, depth map or mattes",) * bool(info["depth_images"] or info.get("aux")),
         )
         still = pillow.from_pixels(pixels, "HEIF", grey=grey)
-        yield replace(still, tags=tags, sequence=PAGES if len(file) > 1 else None)
+        yield replace(still, tags=tags, sequence=PAGES if len(file) > 1 else None, pixels_in_file=cost)
 
 
 def holds(still: Still, part: str) -> bool:
@@ -64,17 +74,17 @@ def holds(still: Still, part: str) -> bool:
         DEPTH: still.kind == "HEIF",  # It has at most 12 bits.
         PROFILE: bool(still.profile_for(grey=_is_grey(still))),
         DPI: pillow.exif_has_dpi(still),
-    }.get(part, part not in (TEXT, ANIMATION, OVERVIEWS))
+    }.get(part, part not in (TEXT, ANIMATION, TIMING, OVERVIEWS))
 
 
-def encode(pages: Iterable[Still]) -> bytes:
-    file = pillow_heif.HeifFile()
+def write(pages: Iterable[Still], file: BinaryIO) -> None:
+    heif = pillow_heif.HeifFile()
     for still in pages:
         tags, bgr, grey = still.tags, still.frame.planes[0], _is_grey(still)
         alpha = [] if still.alpha is None else [still.alpha]
         pixels = np.dstack([bgr[..., 1] if grey else bgr[..., ::-1], *alpha])
         mode = ("I" if still.deep else "L") if grey else "RGBA" if alpha else "RGB"
-        image = file.add_frombytes(mode + ";16" * still.deep, still.frame.size, pixels.tobytes())
+        image = heif.add_frombytes(mode + ";16" * still.deep, still.frame.size, pixels.tobytes())
         blocks = {"exif": tags.exif and EXIF_PREFIX + tags.exif, "xmp": tags.xmp}
         blocks["icc_profile"] = still.profile_for(grey=grey)
         image.info.update(still.own_tags("HEIF") or {}, **{key: data for key, data in blocks.items() if data})
@@ -82,8 +92,7 @@ def encode(pages: Iterable[Still]) -> bytes:
             primaries, transfer = tags.colour_codes
             image.info.update(color_primaries=primaries, transfer_characteristics=transfer)
             image.info.update(matrix_coefficients=_BT601, full_range_flag=1)
-    file.save(encoded := io.BytesIO(), quality=90)
-    return encoded.getvalue()
+    heif.save(file, quality=90)
 
 
 def _is_grey(still: Still) -> bool:

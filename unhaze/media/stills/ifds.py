@@ -4,7 +4,8 @@ import io
 import math
 import struct
 from contextlib import suppress
-from typing import Any
+from itertools import chain
+from typing import IO, Any, BinaryIO
 
 import tifftools
 from tifftools import Datatype
@@ -15,53 +16,85 @@ Entries = dict[int, Any]
 
 MALFORMED = (tifftools.TifftoolsError, struct.error, LookupError, TypeError, ValueError, RecursionError)
 # Where each strip or tile lies, and how long it is.
-PIECES = {273: 279, 324: 325}
+STRIPS = 273
+PIECES = {STRIPS: 279, 324: 325}
+WIDTH, HEIGHT, BITS, _COMPRESSION, PHOTOMETRIC, BANDS = 256, 257, 258, 259, 262, 277
+_YCBCR = 6
+# By how much tags, and pixels, may add up to more than the file, as when pages share them.
+_SHARED_TAG_BYTES, _SHARED_PIXEL_BYTES = 16 << 20, 256 << 20
 
 
 class _Bounded(io.BytesIO):
-    """tifftools would follow a loop of directories for ever."""
+    """tifftools would follow a loop of directories for ever, and read the same bytes for every tag."""
 
-    seeks_left = math.inf
+    seeks_left = bytes_left = math.inf
 
     def seek(self, *where: int) -> int:
         self.seeks_left -= 1
-        if self.seeks_left < 0:
+        if self.seeks_left < 0 or self.bytes_left < 0:
             raise ValueError("its directories form a loop")
         return super().seek(*where)
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.bytes_left -= size or 0
+        return super().read(size)
 
 
 def parse(stored: bytes) -> list[Directory]:
     file = _Bounded(stored)
-    file.seeks_left = min(len(stored), 500_000)
+    file.seeks_left, file.bytes_left = min(len(stored), 500_000), len(stored) + _SHARED_TAG_BYTES
     directories = tifftools.read_tiff(file)["ifds"]
-    file.seeks_left = math.inf
+    file.seeks_left = file.bytes_left = math.inf
     return directories
 
 
 def parse_whole(stored: bytes) -> list[Directory]:
     """tifftools passes over pages and pixels that lie past the end. This raises ValueError."""
     with suppress(*MALFORMED):
-        directories = parse(stored)
+        directories = parse(stored + bytes(4))  # Some writers leave out the last pointer, which is zero.
         last = directories[-1]
         count, size, pointer = (8, 20, 8) if last["bigtiff"] else (2, 12, 4)
         following = last["offset"] + count + size * last["tagcount"]
-        ends = (
-            start + length
-            for directory in directories
-            for starts, lengths in PIECES.items()
-            for start, length in zip(values(directory, starts), values(directory, lengths), strict=True)
-        )
-        if max(ends) <= len(stored) and not any(stored[following : following + pointer]):
+        pieces = [_pieces(directory) for directory in directories]
+        inside = all(start + length <= len(stored) for page in pieces for start, length in page)
+        # Blank tiles may share their bytes, but each is copied.
+        modest = sum(length for page in pieces for _, length in page) < len(stored) + _SHARED_PIXEL_BYTES
+        if all(pieces) and inside and modest and not any(stored[following : following + pointer]):
             return directories
     raise ValueError("a page or its tags cannot be read")
 
 
+def _pieces(directory: Directory) -> list[tuple[int, int]]:
+    """Each one's start and length. Like libtiff, it works out the length of a single uncompressed strip."""
+    if len(values(directory, STRIPS)) == 1 and values(directory, _COMPRESSION) in ([], [1]):
+        (width,), (height,) = values(directory, WIDTH), values(directory, HEIGHT)
+        bits = max(values(directory, BITS), default=1) * (sum(values(directory, BANDS)) or 1)
+        if values(directory, PHOTOMETRIC) != [_YCBCR]:  # which may be subsampled
+            directory["tags"][PIECES[STRIPS]] = entry([(width * bits + 7) // 8 * height], Datatype.LONG)
+    pairs = (zip(*(values(directory, tag) for tag in tags), strict=True) for tags in PIECES.items())
+    return list(chain.from_iterable(pairs))
+
+
+def write(directories: list[Directory], file: BinaryIO) -> None:
+    """A file of these directories, with the pixels that they point to. It is a BigTIFF only if it must be."""
+    tifftools.write_tiff(directories, file, bigtiff=False)
+    _retype_pointers(file, tifftools.read_tiff(file)["ifds"])
+
+
 def pack(directories: list[Directory]) -> bytes:
-    """A file of these directories, with the pixels that they point to."""
-    tifftools.write_tiff(directories, file := io.BytesIO())
-    stored = bytearray(file.getvalue())
-    _retype_pointers(stored, parse(file.getvalue()))
-    return bytes(stored)
+    write(directories, file := io.BytesIO())
+    return file.getvalue()
+
+
+def moved_to(spool: IO[bytes], directory: Directory) -> Directory:
+    """The directory of a page that is alone in its file, with that file's bytes added to `spool`."""
+    start = spool.seek(0, io.SEEK_END)
+    spool.write(directory["path_or_fobj"].getvalue())
+    places = {
+        tag: entry([start + at for at in values(directory, tag)], Datatype.LONG)
+        for tag in PIECES.keys() & directory["tags"].keys()
+    }
+    return directory | {"path_or_fobj": spool, "size": spool.tell(), "tags": directory["tags"] | places}
 
 
 def can_pack(entries: Entries) -> bool:
@@ -83,11 +116,12 @@ def bytes_of(entry: Any) -> bytes:
     return data.encode() if isinstance(data, str) else bytes(data)
 
 
-def _retype_pointers(stored: bytearray, directories: list[Directory]) -> None:
+def _retype_pointers(file: BinaryIO, directories: list[Directory]) -> None:
     """tifftools gives the pointers to EXIF and GPS tags the type IFD, where EXIF has LONG."""
     for directory in directories:
         for found in directory["tags"].values():
             if found["datatype"] == Datatype.IFD:
                 order = ">H" if directory["bigEndian"] else "<H"
-                struct.pack_into(order, stored, found["datapos"] - 6, Datatype.LONG.value)
-                _retype_pointers(stored, [inner for chain in found["ifds"] for inner in chain])
+                file.seek(found["datapos"] - 6)
+                file.write(struct.pack(order, Datatype.LONG.value))
+                _retype_pointers(file, list(chain.from_iterable(found["ifds"])))

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageFile, ImageSequence
 from pillow_heif import set_orientation
 
 from unhaze.base.info import Size
-from unhaze.media.stills.still import ANIMATION, EXIF_PREFIX, Still, Tags
+from unhaze.media.stills.still import ANIMATION, EXIF_PREFIX, TRAILER, Still, Tags, page_cost
 from unhaze.picture.frames.frame import Frame, Plane, check_size
 
 
@@ -78,15 +78,26 @@ def tagged(still: Still, info: dict[Any, Any], **more: Any) -> Still:
     return replace(still, frame=frame, alpha=alpha, tags=tags)
 
 
+def opened(stored: bytes, kind: str) -> ImageFile.ImageFile:
+    return Image.open(io.BytesIO(stored), formats=[kind])
+
+
 def frames(image: ImageFile.ImageFile, path: Path, kind: str, **more: Any) -> Iterator[Still]:
     """Each frame of a format that may be animated."""
-    sequence = ANIMATION if getattr(image, "is_animated", False) else None
-    info = None
+    count, info = getattr(image, "n_frames", 1), dict(image.info)
     for _ in ImageSequence.Iterator(image):
-        still = decode(image, path, kind)
-        info = info or dict(image.info)
-        timing = {"milliseconds": image.info.get("duration", 0), "loops": info.get("loop", 0)}
-        yield replace(tagged(still, info, **more), sequence=sequence, **timing)
+        yield replace(
+            tagged(decode(image, path, kind), info, **more),
+            sequence=ANIMATION if count > 1 else None,
+            milliseconds=image.info.get("duration", 0),
+            loops=info.get("loop", 0),
+            pixels_in_file=count * page_cost(*image.size),
+        )
+
+
+def trailer(rest: bytes) -> tuple[str, ...]:
+    """For `Tags.unread`, from the bytes after a picture's end. Padding is no loss."""
+    return (TRAILER,) if rest.strip(b"\0\xff \r\n") else ()
 
 
 def exif_has_dpi(still: Still) -> bool:
@@ -108,7 +119,7 @@ def is_grey_when_deep(still: Still) -> bool:
 
 
 def encode_deep(still: Still, suffix: str, options: Sequence[int] = ()) -> bytes:
-    bgr = still.frame.planes[0]
+    bgr = still.samples
     extra = [] if still.alpha is None else [still.alpha]
     pixels = bgr[..., 1] if is_grey_when_deep(still) else np.dstack([bgr, *extra])
     return cv2.imencode(suffix, pixels, options)[1].tobytes()
@@ -119,14 +130,6 @@ def save(image: Image.Image, kind: str, **options: Any) -> bytes:
     given = {key: value for key, value in options.items() if value not in (None, b"")}
     image.save(encoded := io.BytesIO(), kind, **given)
     return encoded.getvalue()
-
-
-def save_frames(stills: Sequence[Still], kind: str, **options: Any) -> bytes:
-    first, *rest = map(to_image, stills)
-    if rest:
-        timing = {"duration": [round(still.milliseconds) for still in stills], "loop": stills[0].loops}
-        options |= {"save_all": True, "append_images": rest, **timing}
-    return save(first, kind, **options)
 
 
 def _parsed(exif: bytes) -> Image.Exif:

@@ -1,23 +1,44 @@
 """TIFF. Each page is parted from its tags, coded by Pillow or OpenCV, and given its tags again."""
 
-import io
+import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image
 from tifftools import Datatype
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import Size
 from unhaze.media.stills import ifds, pillow
-from unhaze.media.stills.ifds import Directory, Entries, bytes_of, entry, values
-from unhaze.media.stills.still import COLOUR_CODES, EXIF, OVERVIEWS, PAGES, PROFILE, Still
+from unhaze.media.stills.ifds import (
+    BANDS,
+    BITS,
+    HEIGHT,
+    PHOTOMETRIC,
+    WIDTH,
+    Directory,
+    Entries,
+    bytes_of,
+    entry,
+    values,
+)
+from unhaze.media.stills.still import (
+    COLOUR_CODES,
+    DEPTH,
+    EXIF,
+    OVERVIEWS,
+    PAGES,
+    PROFILE,
+    TIMING,
+    Still,
+    page_cost,
+)
 from unhaze.picture.frames.frame import Plane, check_size
 
 # How the pixels are stored, which every encoder decides afresh.
@@ -26,7 +47,7 @@ _LAYOUT = {
     *(292, 293, 317, 320, 322, 323, 324, 325, 332, 333, 334, 336, 338, 339, 340, 341, 347),
     *(*range(512, 522), 529, 530, 531, 532, 32997, 32998, 50674),
 }
-_WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _BANDS, _PLANAR = 256, 257, 258, 262, 277, 284
+_PLANAR, _FREE_SPACE = 284, {288, 289}
 _EXTRA_SAMPLES, _SAMPLE_FORMAT, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 338, 339, 282, 283, 296
 _SUBFILE_TYPE, _DESCRIPTION, _PAGE_NUMBER, _XMP, _PROFILE, _NO_DATA = 254, 270, 297, 700, 34675, 42113
 _OWN = {
@@ -37,9 +58,10 @@ _NOT_EXIF = {_SUBFILE_TYPE, _PAGE_NUMBER}.union(*_OWN.values())
 # A program that reads these would show their pixels, which are still hazy.
 _UNREAD = {330: "sub-images", 37724: "layers"}
 _REDUCED, _MASK = 1, 4  # in the subfile type
-_WHITE_IS_ZERO, _GREY, _RGB = 0, 1, 2
+_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _CMYK, _RAW = 0, 1, 2, 3, 5, (32803, 34892)
 _UNSPECIFIED, _ALPHA = 0, 2  # extra samples
 _PER_INCH = {2: 1, 3: 2.54}  # by resolution unit
+_SPOOL_BYTES = 8 << 20  # of coded pages that wait in memory, and not on disk, until all are there
 
 
 class _Own(NamedTuple):
@@ -48,14 +70,19 @@ class _Own(NamedTuple):
     band: Plane | None  # a fourth that is not plain alpha, such as near infrared
 
 
-def read(path: Path) -> Iterator[Still]:
-    directories = ifds.parse_whole(path.read_bytes())
+def read(stored: bytes, path: Path) -> Iterator[Still]:
+    directories = ifds.parse_whole(stored)
     kinds = [sum(values(directory, _SUBFILE_TYPE)) for directory in directories]
     starts = [at for at, kind in enumerate(kinds) if not (at and kind & _MASK)]
     sequence = OVERVIEWS if all(kinds[at] & _REDUCED for at in starts[1:]) else PAGES
+    cost = sum(page_cost(*_size(directories[at])) for at in starts)
+    # ImageJ gives a very large stack one directory, and the rest of its pages no tags.
+    stack = re.match(rb"ImageJ=.*\nimages=(\d{1,9})", bytes_of(directories[0]["tags"].get(_DESCRIPTION)))
+    unlisted = (PAGES,) if stack and int(stack[1]) > len(starts) else ()
     for start, end in zip(starts, [*starts[1:], len(directories)], strict=True):
         still = _page(path, directories[start], directories[start + 1 : end])
-        yield replace(still, sequence=sequence if starts[1:] else None)
+        tags = replace(still.tags, unread=still.tags.unread + unlisted)
+        yield replace(still, tags=tags, sequence=sequence if starts[1:] else None, pixels_in_file=cost)
 
 
 def holds(still: Still, part: str) -> bool:
@@ -63,15 +90,29 @@ def holds(still: Still, part: str) -> bool:
         return bool(still.profile_for(grey=pillow.is_grey_when_deep(still)))
     if part == EXIF:
         return still.kind == "TIFF" or _exif_entries(still.tags.exif) is not None
-    return part != COLOUR_CODES
+    return part not in (COLOUR_CODES, TIMING)
 
 
-def encode(pages: Iterable[Still]) -> bytes:
-    return ifds.pack([directory for still in pages for directory in _encoded(still)])
+def write(pages: Iterable[Still], file: BinaryIO) -> None:
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        directories = []
+        for still in pages:
+            page, *masks = _encoded(still)
+            directories += [ifds.moved_to(spool, page), *masks]
+        ifds.write(directories, file)
+
+
+def _size(directory: Directory) -> Size:
+    return Size(sum(values(directory, WIDTH)), sum(values(directory, HEIGHT)))
 
 
 def _page(path: Path, directory: Directory, masks: list[Directory]) -> Still:
     found = directory["tags"]
+    if values(directory, PHOTOMETRIC) == [_GREY] and values(directory, BANDS) in ([3], [4]):
+        # GDAL calls colour bands grey and extra ones, unless it is told otherwise.
+        found[PHOTOMETRIC], fourth = entry([_RGB]), values(directory, _EXTRA_SAMPLES)[2:]
+        found.pop(_EXTRA_SAMPLES, None)
+        found |= {_EXTRA_SAMPLES: entry(fourth)} if fourth else {}
     wanted = found.keys() - _LAYOUT - _UNREAD.keys()
     entries = {tag: found[tag] for tag in wanted if ifds.can_pack({tag: found[tag]})}
     unread = [name for tag, name in _UNREAD.items() if tag in found]
@@ -81,6 +122,7 @@ def _page(path: Path, directory: Directory, masks: list[Directory]) -> Still:
         info["exif"] = ifds.pack([{"tags": described}])
 
     still, extra = _pixels(path, directory), values(directory, _EXTRA_SAMPLES)
+    unread += [DEPTH] * (max(values(directory, BITS), default=1) > 8 and not still.deep)
     # Pillow undoes premultiplied alpha, and OpenCV leaves it.
     has_band = extra == [_UNSPECIFIED] or (still.deep and extra not in ([], [_ALPHA]))
     if has_band:
@@ -96,13 +138,15 @@ def _page(path: Path, directory: Directory, masks: list[Directory]) -> Still:
 
 def _pixels(path: Path, directory: Directory) -> Still:
     """Both libraries turn a TIFF upright by themselves."""
-    check_size(Size(sum(values(directory, _WIDTH)), sum(values(directory, _HEIGHT))), path)
-    layout = {tag: found for tag, found in directory["tags"].items() if tag in _LAYOUT}
-    bits, bands = max(values(directory, _BITS), default=1), sum(values(directory, _BANDS)) or 1
-    extra, colours = values(directory, _EXTRA_SAMPLES), sum(values(directory, _PHOTOMETRIC))
+    check_size(_size(directory), path)
+    layout = {tag: found for tag, found in directory["tags"].items() if tag in _LAYOUT - _FREE_SPACE}
+    bits, bands = max(values(directory, BITS), default=1), sum(values(directory, BANDS)) or 1
+    extra, colours = values(directory, _EXTRA_SAMPLES), sum(values(directory, PHOTOMETRIC))
     if bits > 16 or {2, 3} & set(values(directory, _SAMPLE_FORMAT)):
         raise InputError(f"{path}: has signed or 32-bit samples; save it with 8 or 16 bits")
-    if bands > 4 or len(extra) > 1 or (bits > 8 and bands > 1 and colours != _RGB):
+    if colours in _RAW or (colours == _PALETTE and bits > 8):
+        raise InputError(f"{path}: holds a sensor's mosaic or a 16-bit palette; save it as grey or RGB")
+    if bands > 4 or len(extra) > 1 or (bits > 8 and bands > 1 and colours not in (_RGB, _CMYK)):
         raise InputError(
             f"{path}: its bands cannot all be kept; save it as grey, or as RGB and at most one more"
         )
@@ -112,15 +156,14 @@ def _pixels(path: Path, directory: Directory) -> Still:
     def alone(entries: Entries) -> bytes:
         return ifds.pack([directory | {"tags": entries}])
 
-    if bits <= 8:
-        with Image.open(io.BytesIO(alone(layout)), formats=["TIFF"]) as image:
-            return pillow.decode(image, path, "TIFF")
+    if bits <= 8 or colours == _CMYK:
+        return pillow.decode(pillow.opened(alone(layout), "TIFF"), path, "TIFF")
     if bands == 1 or values(directory, _PLANAR) != [2]:
-        pixels = pillow.decode_deep(alone(layout | {_PHOTOMETRIC: entry([colours or _GREY])}))
+        pixels = pillow.decode_deep(alone(layout | {PHOTOMETRIC: entry([colours or _GREY])}))
         return pillow.from_pixels(~pixels if colours == _WHITE_IS_ZERO else pixels, "TIFF", grey=bands == 1)
     # OpenCV must be given bands that are stored apart one by one.
     grey = {tag: layout[tag] for tag in layout.keys() - {_EXTRA_SAMPLES, _SAMPLE_FORMAT, _PLANAR}}
-    grey |= {_BITS: entry([bits]), _PHOTOMETRIC: entry([_GREY]), _BANDS: entry([1])}
+    grey |= {BITS: entry([bits]), PHOTOMETRIC: entry([_GREY]), BANDS: entry([1])}
     planes = []
     for band in [2, 1, 0, 3][:bands]:
         for tag in layout.keys() & {*ifds.PIECES, *ifds.PIECES.values()}:

@@ -1,10 +1,10 @@
 """Writing a clip's frames, with all else that it holds, to a video file."""
 
-import logging
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -14,16 +14,16 @@ from av.stream import Disposition, Stream
 
 from unhaze.base.errors import UnhazeError
 from unhaze.base.files import reporting_write_errors
-from unhaze.media.containers import CONTAINERS, PICTURES, Container, container_for, mp4
+from unhaze.media.containers import PICTURES, Container, container_for, mp4
 from unhaze.media.containers.copying import CopiedTrack, codec_of, copy_track, holds
 from unhaze.media.containers.tags import at_double_rate, plain_tags, track_tags
 from unhaze.media.reading.clips import Clip
-from unhaze.media.sound.track import SoundTrack
+from unhaze.media.sound.track import SoundTrack, is_playable
 from unhaze.media.writing.encoding import EncoderSettings, VideoEncoder
 from unhaze.media.writing.external import ExternalEncoder, OpenEncoder
+from unhaze.media.writing.losses import Losses
+from unhaze.media.writing.pauses import AviFiller, PauseTooLong, Repeater
 from unhaze.picture.frames.frame import Frame
-
-log = logging.getLogger(__name__)
 
 
 class ClipWriter:
@@ -41,7 +41,8 @@ class ClipWriter:
         self._waiting: dict[int, deque[av.Packet]] = defaultdict(deque)
         self._languages: dict[int, str] = {}
         self._refused: set[int] = set()
-        self._left_out: dict[str, str] = {}  # each thing, and what would keep it
+        self._losses, self._filler, self._repeater = Losses(), AviFiller(), Repeater()
+        self._origin = clip.start if kind.muxer == "avi" else 0.0  # which cannot start late
         self._end = 0.0
 
     def expect(self, first: Frame) -> None:
@@ -53,16 +54,26 @@ class ClipWriter:
             if item.stream_index in self._refused:
                 self._refuse(item.stream)
             else:
+                if self._origin and item.pts is not None:
+                    item.pts = item.dts = item.pts - round(self._origin / item.time_base)
                 self._waiting[item.stream_index].append(item)
             return
         if not self._videos:
             self.expect(item)
             self._begin()
         track, video = self._clip.videos[item.track], self._videos[item.track]
-        if track.fields and video.has_no_time_for(item):
-            self._left_out["every second field of its interlaced part"] = "H.264 in a .mp4"
-            return
-        video.write(item)
+        item = replace(item, time=item.time - self._origin)
+        if self._kind.muxer == "avi":
+            self._filler.add_frame(item, track.rate)
+        for frame in (
+            self._repeater.frames(item, track.rate) if self._kind.muxer == "yuv4mpegpipe" else [item]
+        ):
+            if video.has_no_time_for(frame):
+                if track.fields:
+                    self._losses["every second field of its interlaced part"] = "H.264 in a .mp4"
+                    return
+                self._losses["the times of frames that come faster than its rate"] = "H.264 in a .mp4"
+            video.write(frame)
         self._end = max(self._end, item.time + 1 / track.rate)
         for copy in self._copies.values():
             copy.write_until(self._end)
@@ -80,7 +91,7 @@ class ClipWriter:
         for chapter in chapters:
             chapter["end"] = round(min(chapter["end"], end / (chapter["time_base"] or 1)))
         if self._kind.is_bare and chapters:
-            self._leave_out("the chapters", lambda kind: not kind.is_bare)
+            self._losses.add("the chapters", lambda kind: not kind.is_bare)
         else:
             self._container.set_chapters(
                 [chapter for chapter in chapters if chapter["start"] <= chapter["end"]]
@@ -91,30 +102,29 @@ class ClipWriter:
             if isinstance(video, ExternalEncoder):
                 video.close()
 
-    def complete(self, draft: Path, name: Path) -> None:
-        """Once the file is closed, add what its muxer could not, and say what is missing even so."""
+    def complete(self, draft: Path | None, name: object) -> None:
+        """Once it is closed, add what its muxer could not, and say what is missing. A pipe has no draft."""
         if not self._videos:
             return
-        if self._kind.is_quicktime:
+        if draft and self._kind.is_quicktime:
             tags = {key: value for key, value in self._tags.items() if key not in (self._kind.tags or ())}
             described = {
                 i + 1: self._description(s) for i, s in self._clip.others.items() if s.type == "data"
             }
             languages = {index + 1: code for index, code in self._languages.items()}
             mp4.amend(draft, tags, described, languages)
-        self.warn_of_losses(name)
-
-    def warn_of_losses(self, name: object) -> None:
-        for index, video in self._videos.items():
-            self._left_out |= dict.fromkeys(self._clip.videos[index].left_out, "") | video.left_out
-        if self._clip.has_late_tracks:
-            self._left_out["a track that starts midway"] = ""
-        for remedy in dict.fromkeys(self._left_out.values()):
-            things = _listed([what for what, its in self._left_out.items() if its == remedy], "and")
-            advice = (
-                f"{remedy} would keep that" if remedy else "no output can hold that, so keep the original"
-            )
-            log.warning("%s: left out %s; %s", name, things, advice)
+        private = self._clip.private_boxes()
+        if not (draft and self._kind.is_quicktime and private.source and private.names):
+            self._losses.add_private(private)
+        elif not private.copy_into(draft):
+            self._losses["the list of its GPS blocks"] = "an output under 4 GB"
+        for video in self._videos.values():
+            self._losses.update(video.left_out)
+        if self._repeater.shortened:
+            self._losses["its longest pauses"] = "another --pipe-format"
+        if self._clip.picture_tags:
+            self._losses[f"the pictures' {', '.join(self._clip.picture_tags)}"] = "numbered pictures"
+        self._losses.warn(name, self._clip)
 
     def _begin(self) -> None:
         """Add the streams, in the clip's order."""
@@ -129,8 +139,8 @@ class ClipWriter:
         self._container.metadata.update(self._tags)
         if kind.is_quicktime:
             self._container.container_options["use_stream_ids_as_track_ids"] = "1"
-        elif kind.tags and (lost := [key for key in self._tags if key not in kind.tags]):
-            self._leave_out(f"tags ({', '.join(lost)})", lambda kind: not kind.is_bare)
+        elif kind.tags is not None and (lost := [key for key in self._tags if key not in kind.tags]):
+            self._losses.add(f"tags ({', '.join(lost)})", lambda kind: not kind.is_bare)
 
     def _add(self, index: int) -> Stream | None:
         container, kind = self._container, self._kind
@@ -139,8 +149,8 @@ class ClipWriter:
             self._videos[index] = open_encoder(container, first, track.rate, self._settings, track.time_base)
             return self._videos[index].stream
         source, waiting = self._clip.others[index], self._waiting[index]
-        if isinstance(source, av.AudioStream) and source.codec_context is not None and kind.sound:
-            self._copies[index] = SoundTrack(container, source, waiting, kind)
+        if isinstance(source, av.AudioStream) and is_playable(source) and kind.sound:
+            self._copies[index] = SoundTrack(container, source, waiting, kind, self._filler.take)
         elif holds(kind, source, described=bool(self._description(source))):
             self._copies[index] = copy_track(container, source, waiting, kind)
         else:
@@ -172,7 +182,7 @@ class ClipWriter:
             alike = [other for other in source.container.streams if other.type == source.type]
             lost += ["default flag"] * (Disposition.default in source.disposition and source is not alike[0])
             if lost:
-                self._leave_out(f"the {' and '.join(lost)} of track {index}", lambda kind: not kind.is_bare)
+                self._losses.add(f"the {' and '.join(lost)} of track {index}", lambda kind: not kind.is_bare)
 
     def _description(self, source: Stream) -> mp4.Description:
         return self._clip.descriptions().get(source.id, {}) if source.type == "data" else {}
@@ -182,16 +192,11 @@ class ClipWriter:
         what = "thumbnail" if source.type == "video" and codec_of(source) in PICTURES else source.type
         details = ", ".join(dict.fromkeys(filter(None, (what, codec_of(source), name))))
         described = bool(self._description(source))
-        is_sound = source.type == "audio" and source.codec_context is not None
-        self._leave_out(
+        convertible = is_playable(source) or (what == "video" and bool(codec_of(source)))
+        self._losses.add(
             f"track {source.index} ({details})",
-            lambda kind: is_sound or holds(kind, source, described=described),
+            lambda kind: convertible or holds(kind, source, described=described),
         )
-
-    def _leave_out(self, what: str, keeps: Callable[[Container], bool]) -> None:
-        if what not in self._left_out:
-            suffixes = [suffix for suffix, kind in CONTAINERS.items() if suffix != ".m4v" and keeps(kind)]
-            self._left_out[what] = f"a {_listed(suffixes, 'or')}" if suffixes else ""
 
 
 def open_encoder(
@@ -206,10 +211,6 @@ def open_encoder(
     return ExternalEncoder(container, first, rate, how)
 
 
-def _listed(words: list[str], joint: str) -> str:
-    return f" {joint} ".join(filter(None, (", ".join(words[:-1]), words[-1])))
-
-
 @contextmanager
 def open_writer(
     path: Path, draft: Path, clip: Clip, settings: EncoderSettings | OpenEncoder
@@ -222,7 +223,12 @@ def open_writer(
             av.open(f"file:{draft}", "w", kind.muxer, container_options={"flush_packets": "1"}) as container,
             closing(ClipWriter(container, clip, kind, settings)) as writer,
         ):
-            yield writer
+            try:
+                yield writer
+            except PauseTooLong:
+                with suppress(av.EOFError, PauseTooLong):  # It may have been finishing already.
+                    writer.finish(whole=False)
+                raise
         writer.complete(draft, path)
 
 
@@ -230,6 +236,8 @@ def open_writer(
 def reporting_encoding_errors(name: object) -> Iterator[None]:
     try:
         yield
+    except PauseTooLong as error:
+        raise UnhazeError(f"{name}: {error}") from None
     except av.FFmpegError as error:
         reason = f"encoding failed ({error.strerror})"
         raise UnhazeError(f"{name}: {reason}; try a .mkv or another codec") from None

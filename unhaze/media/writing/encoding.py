@@ -18,7 +18,7 @@ from unhaze.media.containers import CONTAINERS, MPEG_CLOCK
 from unhaze.media.hardware import shared_gpu
 from unhaze.media.reading.decoding import DEFAULT_RATE, ENCODER_THREADS, planes_of
 from unhaze.picture.frames.fitting import fitted
-from unhaze.picture.frames.frame import Frame, Mastering, to_bgr, to_yuv
+from unhaze.picture.frames.frame import Frame, Mastering, check_size, to_bgr, to_yuv
 
 _ALIASES = {"h264": "libx264", "h265": "libx265", "hevc": "libx265", "vp9": "libvpx-vp9", "av1": "libsvtav1"}
 # Taken, if it works here, when `--codec` names a format rather than an encoder.
@@ -101,6 +101,7 @@ class VideoEncoder:
             time_base = 1 / rate  # these count frames, or have too few bits for a fine clock
         if first.pixel_aspect != 1 and codec.canonical_name in _NO_PIXEL_ASPECT:
             square = Size(round(first.size.width * first.pixel_aspect / 2) * 2, first.size.height)
+            check_size(square, f"{codec.canonical_name} needs square pixels")
             first = fitted(first, square)
         if codec.name == "libsvtav1":
             os.environ.setdefault("SVT_LOG", "1")  # errors only; it has no option for that

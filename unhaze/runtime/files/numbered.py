@@ -1,7 +1,7 @@
 """Writing numbered frames. Like a video file, they take their names only once they are all there."""
 
 import itertools
-import logging
+import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +12,12 @@ import av
 
 from unhaze.base.files import drafting, publish, reporting_write_errors
 from unhaze.media.containers.patterns import Pattern
+from unhaze.media.containers.tags import plain_tags
 from unhaze.media.reading.clips import Clip
 from unhaze.media.reading.numbered import NumberedFrame
+from unhaze.media.writing.losses import Losses
 from unhaze.media.writing.pictures import PictureEncoder
 from unhaze.picture.frames.frame import Frame
-
-log = logging.getLogger(__name__)
 
 _DRAFTS = ".frames"
 
@@ -29,6 +29,7 @@ class NumberedWriter:
         self._pattern, self._drafts, self._clip = pattern, replace(pattern, folder=folder), clip
         self._encoder = PictureEncoder(pattern)
         self.numbers: list[int] = []
+        self._time, self._uneven = math.nan, False  # of the last frame; whether any came off the beat
 
     def expect(self, first: Frame) -> None:
         """No header needs it."""
@@ -39,10 +40,17 @@ class NumberedWriter:
             with reporting_write_errors(self._pattern.path(number)):
                 self._drafts.path(number).write_bytes(self._encoder.encode(item))
             self.numbers.append(number)
+            self._uneven |= abs((item.time - self._time) * self._clip.videos[item.track].rate - 1) > 0.75
+            self._time = item.time
 
     def finish(self, *, whole: bool) -> None:
-        if kinds := dict.fromkeys(stream.type for stream in self._clip.others.values()):
-            log.warning("%s: left out the %s; a video file would keep that", self._pattern, ", ".join(kinds))
+        clip, tags = self._clip, plain_tags(self._clip.metadata)
+        parts: list[str] = [*dict.fromkeys(stream.type for stream in clip.others.values())]
+        parts += ["chapters"] * bool(clip.chapters) + [f"tags ({', '.join(tags)})"] * bool(tags)
+        parts += ["frames' uneven times"] * self._uneven
+        losses = Losses({f"the {', '.join(parts)}": "a video file"} if parts else {})
+        losses.add_private(clip.private_boxes())
+        losses.warn(self._pattern, clip)
 
     def publish(self) -> None:
         """Frames of a longer sequence that this one replaces would pass for its own, and are deleted."""

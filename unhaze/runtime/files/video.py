@@ -121,7 +121,7 @@ def _to_stdout(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.E
         status.state = "interrupted"
         log.info("%s", end)
     else:
-        writer.warn_of_losses(output)
+        writer.complete(None, output)
         _conclude(job, clip, status, stopped, lambda: output, lambda: None)
 
 
