@@ -23,7 +23,7 @@ COMMANDS = {
     "image": ("image", "dehaze stills"),
     "build": ("build", "make an ONNX graph or a TensorRT engine"),
     "compare": ("compare", "check a graph or an engine against PyTorch"),
-    "eval": ("evaluate", "score a model on hazy and clear pairs, or by what a detector finds"),
+    "eval": ("evaluate", "score a model on hazy and clear pairs or by a detector, or replay the fog alarm"),
     "train": ("train", "train or fine-tune a network"),
     "import": ("convert", "convert a checkpoint of the Fourier-RWKV authors"),
     "models": ("models", "list the presets"),

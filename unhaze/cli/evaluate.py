@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unhaze.base.errors import InputError, require
 from unhaze.cli import arguments
+from unhaze.runtime.config.durations import parse_duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "data",
         type=Path,
         metavar="DATA",
-        help="a folder of pairs, such as hazy/ and gt/, or of labelled pictures",
+        help="a folder of pairs, such as hazy/ and gt/, or of labelled pictures; with --alarm, a camera's "
+        "pictures or a video",
     )
     arguments.add_model(parser)
     arguments.add_backend(parser)
@@ -38,14 +40,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the short side at which a Hugging Face model sees each picture (default: 480)",
     )
 
+    add = parser.add_argument_group("what would the fog alarm have said?").add_argument
+    add("--alarm", action="store_true", help="replay DATA through the alarm, in the order of its names")
+    add(
+        "--interval",
+        type=_interval,
+        metavar="TIME",
+        help="the time between two frames, such as 3min (default: a video's own)",
+    )
+    add(
+        "--config", type=Path, metavar="FILE", help="take `alarm`, `regions` and `landmarks` from this config"
+    )
+    add("--camera", metavar="NAME", help="which of its cameras, if it has several")
+
+
+def _interval(text: str) -> float:
+    try:
+        if 0 < (seconds := parse_duration(text, least=0)) <= 24 * 3600:
+            return seconds
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r}: write up to a day with its unit, such as 30s, 3min or 1h")
+
 
 def run(args: argparse.Namespace) -> None:
-    if args.detector is not None:
+    if args.alarm:
+        _replay_alarm(args)
+    elif args.interval or args.config or args.camera:
+        raise InputError("--interval, --config and --camera need --alarm; add it")
+    elif args.detector is not None:
         _score_detector(args)
     elif args.labels or args.classes or args.strengths or args.detector_size:
         raise InputError("--labels, --classes, --strengths and --detector-size need --detector; add it")
     else:
         _score_pairs(args)
+
+
+def _replay_alarm(args: argparse.Namespace) -> None:
+    from unhaze.cli.alarm_report import describe
+    from unhaze.runtime.alarm.replay import replay, settings_of
+    from unhaze.runtime.dehaze.factory import open_corrector
+
+    if args.detector or args.labels or args.classes or args.strengths or args.detector_size:
+        raise InputError("--alarm takes none of a detector's options; run the two apart")
+    controls, settings = settings_of(args.config, args.camera)
+    with open_corrector(args.model, args.backend, mode=args.mode) as corrector:
+        frames = list(replay(args.data, corrector, args.interval, controls, settings))
+    if args.json:
+        arguments.print_json({"frames": [frame.model_dump() for frame in frames]})
+    else:
+        print(*describe(frames), sep="\n")
 
 
 def _score_detector(args: argparse.Namespace) -> None:

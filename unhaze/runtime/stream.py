@@ -184,7 +184,9 @@ def _run(
         if site:
             from unhaze.runtime.alarm.monitor import Monitor
 
-            stack.enter_context(Monitor(lambda: reloader.plan.alarm, registry, reloader.history_of))
+            stack.enter_context(
+                Monitor(lambda: reloader.plan.alarm, registry, reloader.history_of, reloader.views_path_of)
+            )
             stack.enter_context(site)
             if reloads:
                 stack.enter_context(reloader.serving(reloads))

@@ -16,6 +16,7 @@ from unhaze.runtime.alarm.receiver import Report
 from unhaze.runtime.alarm.topics import topic_name
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.settings import load_settings
+from unhaze.runtime.status.fog import Visibility
 
 
 @pytest.fixture
@@ -54,6 +55,9 @@ def test_the_webhook_gets_each_change_once_and_in_order_after_failures(connect, 
     wait_until(lambda: len(hook.changes) == 2 and ": working" in caplog.text, "both changes")
 
     assert all(re.fullmatch(r"\d{4}-.*\+00:00", change.pop("time")) for change in hook.changes)
+    assert all(
+        (change.pop("method"), change.pop("visibility")) == ("network", None) for change in hook.changes
+    )
     assert hook.changes == [
         {"camera": "gate", "fog": "fog", "previous": "unknown", "haze": 0.4},
         {"camera": "gate", "fog": "dark", "previous": "fog", "haze": None},
@@ -146,7 +150,7 @@ def test_all_is_sent_again_when_the_broker_or_home_assistant_returns(connect, br
     receiver.tell([gate("dense", 0.6)])
     broker.start()
     seen = listen()
-    wait_until(lambda: len(seen.topics) == 8, "every topic")
+    wait_until(lambda: len(seen.topics) == 9, "every topic")
     assert seen.topics["unhaze/gate/fog"] == "dense"
     logged(": working")
 
@@ -160,9 +164,9 @@ def test_removed_cameras_leave_nothing_even_if_removed_between_runs(connect, bro
     seen = listen()
     connect(pier, mqtt={"url": broker.url(), "topic": "unhaze/other"})
     first = connect(gate("clear", 0), yard, pier, mqtt=broker.url())
-    wait_until(lambda: len(seen.topics) == 4 * 7 + 2, "every topic")
+    wait_until(lambda: len(seen.topics) == 4 * 8 + 2, "every topic")
     first.tell([gate("clear", 0), yard])
-    wait_until(lambda: len(seen.topics) == 3 * 7 + 2, "pier to go")
+    wait_until(lambda: len(seen.topics) == 3 * 8 + 2, "pier to go")
     first.stop()
     first.thread.join()
     for leaf in ("fog", "alarm"):
@@ -170,7 +174,7 @@ def test_removed_cameras_leave_nothing_even_if_removed_between_runs(connect, bro
 
     connect(gate("clear", 0), mqtt=broker.url())
     wait_until(lambda: not any("yard" in topic for topic in seen.topics), "yard to go")
-    assert len(seen.topics) == 2 * 7 + 2 + 2
+    assert len(seen.topics) == 2 * 8 + 2 + 2
     assert seen.topics["unhaze/other/pier/fog"] == "fog"
     assert seen.topics["unhaze/gate/fog"] == "clear"
 
@@ -231,3 +235,33 @@ def test_a_broker_that_never_answers_is_given_up_and_tried_again(connect, monkey
     with socket.create_server((HOST, 0)) as silent:
         connect(gate("fog"), mqtt=f"mqtt://{HOST}:{silent.getsockname()[1]}")
         logged("no usable answer")
+
+
+def test_visibility_reaches_both_receivers_when_it_changes(connect, hook, broker, listen):
+    def at(*metres):
+        visibility = Visibility(min=metres[0], max=metres[1]) if metres else None
+        return Report("gate", "fog", "fog", 0.4, "learnt view", visibility, has_landmarks=True)
+
+    receivers, seen = [connect(webhook=hook.url), connect(mqtt=broker.url())], listen()
+    for report, lost in (
+        (at(200, 500), "500"),
+        (at(200, 500), "500"),
+        (at(), "None"),
+        (at(500, None), "None"),
+    ):
+        for receiver in receivers:
+            receiver.tell([report])
+        seen.wait_for("unhaze/gate/visibility_max", lost)
+    seen.wait_for("unhaze/gate/visibility_min", "500")
+    assert seen.topics["unhaze/gate/method"] == "learnt view"
+    assert (
+        json.loads(seen.topics["homeassistant/sensor/unhaze/gate_visibility_min/config"])[
+            "unit_of_measurement"
+        ]
+        == "m"
+    )
+    wait_until(lambda: len(hook.changes) > 1, "both changes")
+    assert [change["visibility"] for change in hook.changes] == [
+        {"min": 200, "max": 500},
+        {"min": 500, "max": None},
+    ]

@@ -10,12 +10,15 @@ import pytest
 from benchmarks.rig.broker import Listener
 from benchmarks.rig.servers import HOST, PASSWORD, wait_until
 from benchmarks.rig.service import fetch
+from tests.runtime.alarm.valley import Camera, valley
 from tests.runtime.fakes import fake_dehazer, scene, stretch
 from unhaze.base.errors import InputError
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.alarm.monitor import Monitor
+from unhaze.runtime.alarm.view_file import read_views, write_views
 from unhaze.runtime.config.planning import make_plan
 from unhaze.runtime.config.settings import load_settings
+from unhaze.runtime.io.checks import check_plan
 from unhaze.runtime.status.statistics import Statistics
 from unhaze.runtime.status.stream import StreamStatus
 
@@ -27,7 +30,8 @@ ALARM = {"hold": 0, "hysteresis": 0, "haze": 0.01, "fog": 0.02, "dense": 1}
 def plan_of(tmp_path):
     def plan_of(text):
         (tmp_path / "site.yaml").write_text(f"loop: true\n{text}")
-        return make_plan(load_settings(tmp_path / "site.yaml"))
+        check_plan(plan := make_plan(load_settings(tmp_path / "site.yaml")))
+        return plan
 
     return plan_of
 
@@ -164,3 +168,28 @@ def test_silent_receivers_hold_up_neither_frames_nor_the_end(run, clip, hook, tm
     (stream,) = json.loads((tmp_path / "stats.json").read_text())["streams"]
     assert stream["frames_out"] == 15
     assert hook.requests
+
+
+def test_a_running_camera_keeps_its_view_across_a_restart_until_it_is_reset(plan_of, tmp_path):
+    camera, path = Camera().learn(valley()), tmp_path / "view.safetensors"
+    plan, status = (
+        plan_of("cameras: [demo]\nalarm: {hold: 0}").alarm,
+        StreamStatus("demo", "", camera.dehazer, 600),
+    )
+    status.state = "live"
+    status.frame_out(frame := camera.frame_of(valley()), frame, 0)
+    write_views(path, camera.watch.learner.views)
+
+    with Monitor(lambda: plan, [status], views_path_of=lambda _: path):
+        assert (status.fog.state, status.fog.grounds.method) == ("clear", "learnt view")
+        status.fog.relearn.set()
+        wait_until(lambda: (status.fog.state, status.fog.grounds.method) == ("fog", "network"), "the reset")
+    assert not path.exists()
+
+
+def test_what_a_run_learns_is_stored_beside_the_state_file(run, clip, tmp_path, monkeypatch):
+    monkeypatch.setattr("unhaze.runtime.alarm.watch.STUDY_SECONDS", 0)
+    monkeypatch.setattr("unhaze.runtime.alarm.monitor.LEAST_SAVED_SECONDS", 0)
+    run(clip(), "--loop", "--max-frames", 8, "--state", tmp_path / "site.json")
+    (path,) = tmp_path.glob("site-view-*.safetensors")
+    assert read_views(path)[0].seconds > 0

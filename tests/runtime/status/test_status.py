@@ -1,5 +1,7 @@
 """A stream's counts, latency and health."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from tests.runtime.fakes import fake_dehazer
@@ -29,3 +31,15 @@ def test_the_first_thing_that_is_wrong_is_named():
     assert status.problem() == "cannot write to a.mp4"
     status.outputs = []
     assert status.problem() is None
+
+
+@pytest.mark.parametrize("spacing", [0.04, 1, 2, 10, 60])
+def test_the_recent_rate_is_true_however_slow_until_the_frames_stop(monkeypatch, spacing):
+    meter, now = Meter(), 1000.0
+    monkeypatch.setattr("unhaze.runtime.status.statistics.time", SimpleNamespace(monotonic=lambda: now))
+    for _ in range(5):
+        meter.frame_out(0.01)
+        now += spacing
+    assert meter.recent() == (pytest.approx(1 / spacing), 0.01)
+    now += 3 + spacing
+    assert meter.recent() == (0, None)

@@ -65,7 +65,7 @@ class Mqtt(Receiver):
         client.connect(str(url.hostname), url.port or (8883 if secure else 1883), KEEPALIVE_SECONDS)
         while client.loop(TURN_SECONDS) == MQTTErrorCode.MQTT_ERR_SUCCESS:
             if self._stopped.is_set():
-                connection.leave([Report(name, "offline", "offline", None) for name in self._reports])
+                connection.leave(list(map(_as_offline, self._reports.values())))
             # What a slow broker has not yet read is not added to.
             elif client.is_connected() and not client.want_write():
                 connection.send(list(self._reports.values()), "online")
@@ -139,5 +139,10 @@ class _Connection:
             self._sent, self._last = dict.fromkeys(self._sent), ()
 
 
+def _as_offline(report: Report) -> Report:
+    return report._replace(fog="offline", haze=None, visibility=None)
+
+
 def _is_alike(old: Report, new: Report) -> bool:
-    return old.fog == new.fog and (old.haze is None) == (new.haze is None)
+    is_same = old._replace(previous=new.previous, haze=new.haze) == new
+    return is_same and (old.haze is None) == (new.haze is None)

@@ -11,6 +11,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.io.tls import certificate_problem
+from unhaze.runtime.status.fog import Method, Visibility
 from unhaze.runtime.status.statistics import FogState
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,9 @@ class Report(NamedTuple):
     fog: FogState
     previous: FogState  # at the look before
     haze: float | None
+    method: Method = "network"
+    visibility: Visibility | None = None
+    has_landmarks: bool = False
 
 
 class Receiver(ABC):

@@ -24,7 +24,8 @@ def level_of(reading: float, settings: AlarmSettings, state: FogState) -> FogSta
 class HeldState:
     """Takes what each look at a camera suggests, and changes once that has long gone against it."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_seconds: float = FIRST_SECONDS) -> None:
+        self._first_seconds = first_seconds
         self.state: FogState = "unknown"
         self._doubt = self._outage = 0.0  # seconds
         self._suggested: dict[FogState, float] = defaultdict(float)  # seconds, since the doubt began
@@ -44,7 +45,7 @@ class HeldState:
             is_first = self.state in ("unknown", "offline", "disabled")
             # A single look may not decide for the others, nor a view that has gone.
             is_usual = self._suggested[seen] == max(self._suggested.values())
-            if is_usual and self._doubt >= (min(hold, FIRST_SECONDS) if is_first else hold):
+            if is_usual and self._doubt >= (min(hold, self._first_seconds) if is_first else hold):
                 self._enter(seen)
 
     def _enter(self, state: FogState) -> None:

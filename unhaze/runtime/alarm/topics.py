@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any, get_args
 
 from unhaze.runtime.alarm.receiver import Report
@@ -11,7 +12,8 @@ from unhaze.runtime.status.statistics import FogState
 
 # Home Assistant shows this as unknown. An empty message would leave the last value standing.
 NO_VALUE = "None"
-_ALARM = {"clear": "OFF", "haze": "OFF", "fog": "ON", "dense": "ON"}
+_ALARM = {"clear": "OFF", "haze": "OFF", "dirty": "OFF", "fog": "ON", "dense": "ON"}
+_DISTANCE = {"device_class": "distance", "unit_of_measurement": "m", "state_class": "measurement"}
 _ENTITIES: dict[str, tuple[str, dict[str, Any]]] = {
     "fog": (
         "sensor",
@@ -19,6 +21,8 @@ _ENTITIES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "alarm": ("binary_sensor", {"name": "Fog alarm", "device_class": "safety"}),
     "haze": ("sensor", {"name": "Haze", "unit_of_measurement": "%", "state_class": "measurement"}),
+    "visibility_min": ("sensor", {"name": "Visibility at least", **_DISTANCE}),
+    "visibility_max": ("sensor", {"name": "Visibility under", **_DISTANCE}),
 }
 
 
@@ -49,9 +53,13 @@ class Topics:
             "fog": report.fog,
             "alarm": _ALARM.get(report.fog, NO_VALUE),
             "haze": NO_VALUE if report.haze is None else str(round(100 * report.haze)),
+            "method": report.method,
             "availability": "offline" if report.fog in ("offline", "disabled") else "online",
         }
-        messages = self._announcements(report.camera, level) if self._discovery else {}
+        for bound in ("min", "max") if report.has_landmarks else ():
+            metres = report.visibility and getattr(report.visibility, bound)
+            values[f"visibility_{bound}"] = NO_VALUE if metres is None else str(metres)
+        messages = self._announcements(report.camera, level, values) if self._discovery else {}
         return messages | {f"{self._root}/{level}/{leaf}": value for leaf, value in values.items()}
 
     def ours(self, topic: str, payload: bytes) -> list[str]:
@@ -59,12 +67,14 @@ class Topics:
         if topic.endswith("/config"):
             return [topic]
         is_state = payload.decode(errors="replace") in get_args(FogState)
-        return [topic.removesuffix("fog") + leaf for leaf in (*_ENTITIES, "availability") if is_state]
+        leaves = *_ENTITIES, "method", "availability"
+        return [topic.removesuffix("fog") + leaf for leaf in leaves if is_state]
 
-    def _announcements(self, camera: str, level: str) -> dict[str, str]:
+    def _announcements(self, camera: str, level: str, leaves: Iterable[str]) -> dict[str, str]:
         base, identifier, messages = f"{self._root}/{level}", f"unhaze.{self.node}.{level}", {}
         name = camera.encode(errors="replace").decode()
-        for leaf, (component, entity) in _ENTITIES.items():
+        for leaf in filter(_ENTITIES.__contains__, leaves):
+            component, entity = _ENTITIES[leaf]
             # The state stays available in an outage, since it is what tells of one.
             needs = [self.status] if leaf == "fog" else [self.status, f"{base}/availability"]
             config = entity | {

@@ -1,4 +1,4 @@
-"""Posts each change of state, in order, and tries again until it is taken."""
+"""Posts each change of state or of visibility, in order, and tries again until it is taken."""
 
 import asyncio
 import base64
@@ -16,6 +16,7 @@ from yarl import URL
 from unhaze.runtime.alarm.receiver import Receiver, Report
 from unhaze.runtime.config.alarm import WebhookJob
 from unhaze.runtime.io.tls import client_context
+from unhaze.runtime.status.fog import Visibility
 
 TIMEOUT_SECONDS = 10.0
 RETRY_SECONDS = (1.0, 2.0, 5.0, 15.0, 30.0)
@@ -30,11 +31,13 @@ class Webhook(Receiver):
             self._headers["Authorization"] = f"Basic {base64.b64encode(b':'.join(login)).decode()}"
         self._changed = threading.Condition()
         self._waiting: deque[dict[str, Any]] = deque()
+        self._visibilities: dict[str, Visibility | None] = {}  # the last that each camera had
 
     def tell(self, reports: list[Report]) -> None:
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
         with self._changed:
-            self._waiting.extend(r._asdict() | {"time": now} for r in reports if r.fog != r.previous)
+            self._waiting.extend(_message(report, now) for report in reports if self._is_news(report))
+            self._visibilities = {r.camera: r.visibility or self._visibilities.get(r.camera) for r in reports}
             while len(self._waiting) > MOST_WAITING:
                 # The busiest camera's oldest, so that it cannot push out another's only change.
                 ((busiest, _),) = Counter(change["camera"] for change in self._waiting).most_common(1)
@@ -45,6 +48,10 @@ class Webhook(Receiver):
         super().stop()
         with self._changed:
             self._changed.notify()
+
+    def _is_news(self, report: Report) -> bool:
+        known = None, self._visibilities.get(report.camera)
+        return report.fog != report.previous or report.visibility not in known
 
     def _run(self) -> None:
         while change := self._take():
@@ -88,3 +95,8 @@ class Webhook(Receiver):
             ) as answer,
         ):
             return answer.status
+
+
+def _message(report: Report, time: str) -> dict[str, Any]:
+    message = {key: getattr(report, key) for key in ("camera", "fog", "previous", "haze", "method")}
+    return message | {"visibility": report.visibility and report.visibility.model_dump(), "time": time}

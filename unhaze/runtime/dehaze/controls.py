@@ -1,9 +1,10 @@
 """What can be set on a stream while it runs. The config, the flags and HTTP all go through these checks."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from unhaze.base.documents import Section
 from unhaze.base.info import Size, check_strength, parse_size
@@ -11,7 +12,7 @@ from unhaze.picture.frames.regions import Polygon, Regions
 
 Defog = Literal["auto", "manual", "off"]
 
-MAX_REGIONS, MAX_CORNERS = 32, 100
+MAX_REGIONS, MAX_CORNERS, MAX_LANDMARKS = 32, 100, 32
 
 
 def _parse_regions(value: Any) -> Regions:
@@ -52,10 +53,36 @@ def _parse_output_size(value: Any) -> Size | None:
     return size
 
 
+def _parse_metres(value: Any) -> int:
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(m|km)?", str(value).strip().lower())
+    metres = round(float(match[1]) * (1000 if match[2] == "km" else 1)) if match else 0
+    if not 5 <= metres <= 100_000:
+        raise ValueError("write a distance from 5 m to 100 km, with no comma, such as 250 or 1.2km")
+    return metres
+
+
+def _none_as_empty(value: Any) -> Any:
+    """A list whose entries are all commented out is None."""
+    return () if value is None else value
+
+
+_Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Landmark(Section):
+    at: tuple[_Fraction, _Fraction]  # x and y, in fractions of the frame
+    metres: Annotated[int, BeforeValidator(_parse_metres)]
+    lamp: bool = False
+
+
+Landmarks = tuple[Landmark, ...]
+
+
 class Controls(Section):
     strength: Annotated[float, AfterValidator(check_strength)] = 1.0
     defog: Defog = "auto"
     regions: Annotated[Regions, BeforeValidator(_parse_regions)] = ()
+    landmarks: Annotated[Landmarks, Field(max_length=MAX_LANDMARKS), BeforeValidator(_none_as_empty)] = ()
     enabled: bool = True
     size: Annotated[
         Size | None, BeforeValidator(_parse_output_size), PlainSerializer(str, when_used="json-unless-none")

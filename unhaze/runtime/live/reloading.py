@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from pathlib import Path
 
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.redaction import redact
@@ -32,6 +33,7 @@ class Reloader:
         self.plan = self._first = plan
         self._registry, self._site, self._status_of = registry, site, status_of
         self._state_file = StateFile(plan)
+        registry.keeps_controls = self._state_file.is_up_to_date
         self._apply(plan)
 
     @contextmanager
@@ -66,6 +68,9 @@ class Reloader:
     def history_of(self, name: str) -> list[FogStep]:
         """A camera's fog as it was last stored."""
         return self._state_file.history_of(job) if (job := self._site.jobs.get(name)) else []
+
+    def views_path_of(self, name: str) -> Path | None:
+        return self._state_file.views_path_of(job) if (job := self._site.jobs.get(name)) else None
 
     @contextmanager
     def serving(self, requests: Reloads) -> Iterator[None]:

@@ -50,6 +50,14 @@ class StateFile:
     def history_of(self, job: CameraJob) -> list[FogStep]:
         return self.fog.get(_key(job), [])
 
+    def is_up_to_date(self) -> bool:
+        """False while it cannot be written."""
+        return not self._complaint
+
+    def views_path_of(self, job: CameraJob) -> Path:
+        """Where the alarm keeps what it has learnt of a camera."""
+        return self._path.with_name(f"{self._path.stem}-view-{_digest(_key(job))[:12]}.safetensors")
+
     def report(self, job: CameraJob) -> None:
         """Say where a camera differs from its config, and where the config has taken over again."""
         if entry := self._entries.get(_key(job)):

@@ -5,12 +5,42 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from unhaze.base.documents import Section
+from unhaze.picture.frames.frame import Floats
 from unhaze.runtime.status.statistics import FOG_LEVELS, FogState
 
 STEP_SECONDS = 300
 STEPS = 24 * 3600 // STEP_SECONDS
+
+Method = Literal["network", "learnt view"]
+
+
+class Visibility(Section):
+    """In metres."""
+
+    min: int  # the farthest landmark that is seen, or 0
+    max: int | None  # the nearest one beyond it that is lost, if any
+
+
+class Evidence(NamedTuple):
+    """Grey pictures from 0 to 1, and how much of an edge each of their cells has lost."""
+
+    learnt: Floats
+    present: Floats
+    lost: Floats
+
+
+class Grounds(NamedTuple):
+    """What a camera's state rests on, besides its reading."""
+
+    method: Method = "network"
+    learnt: float = 0.0  # how far the present view is, from 0 to 1
+    moving: bool = False
+    visibility: Visibility | None = None
+    landmarks_seen: tuple[bool | None, ...] = ()  # None: it cannot be told in this light
+    evidence: Evidence | None = None
 
 
 class FogStep(Section):
@@ -35,6 +65,8 @@ class FogRecord:
         self._earlier = earlier
         self.state: FogState = "unknown"
         self.reading: float | None = None  # None while the picture tells nothing about fog
+        self.grounds = Grounds()
+        self.relearn = threading.Event()  # Set it, and the alarm forgets the camera's views.
         self._lock = threading.Lock()
         self._steps: deque[_Step] = deque(maxlen=STEPS)
 

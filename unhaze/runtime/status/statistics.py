@@ -14,8 +14,9 @@ from unhaze.base.documents import Document, Section
 _CameraState = Literal["connecting", "live", "offline", "wrong login", "wrong path", "untrusted", "disabled"]
 State = Literal[_CameraState, "finished", "interrupted", "incomplete", "failed", "skipped"]
 _FogLevel = Literal["clear", "haze", "fog", "dense"]
-FogState = Literal[_FogLevel, "dark", "covered", "offline", "disabled", "unknown"]
+FogState = Literal[_FogLevel, "dirty", "dark", "covered", "offline", "disabled", "unknown"]
 FOG_LEVELS: tuple[FogState, ...] = get_args(_FogLevel)
+ALARMS: tuple[FogState, ...] = ("fog", "dense")
 Count = Literal["frames_in", "frames_out", "frames_dropped", "reconnects", "damaged_packets"]
 # A file's name need not be UTF-8, but JSON must.
 Label = Annotated[str, BeforeValidator(lambda text: text.encode(errors="replace").decode())]
@@ -98,14 +99,18 @@ class Meter:
             return time.monotonic() - self._recent[-1][0] if self._recent else float("inf")
 
     def recent(self) -> tuple[float, float | None]:
-        """The frame rate, and the median latency in seconds, of the last few seconds."""
+        """The frame rate, and the median latency in seconds, of the last few seconds or frames."""
         now = time.monotonic()
         with self._lock:
-            frames = [frame for frame in self._recent if now - frame[0] < RECENT_SECONDS]
+            frames = list(self._recent)
+        frames = frames[-max(3, sum(now - when < RECENT_SECONDS for when, _ in frames)) :]
         if len(frames) < 2:
             return 0.0, None
+        spacing, idle = (frames[-1][0] - frames[0][0]) / (len(frames) - 1), now - frames[-1][0]
+        if not spacing or idle > max(RECENT_SECONDS, 2 * spacing):
+            return 0.0, None
         latencies = sorted(latency for _, latency in frames)
-        return (len(frames) - 1) / (now - frames[0][0]), latencies[len(latencies) // 2]
+        return 1 / spacing, latencies[len(latencies) // 2]
 
     def histogram(self) -> tuple[list[int], float]:
         """How many frames took at most each of `LATENCY_BOUNDS`, and the sum of all latencies."""
