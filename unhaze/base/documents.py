@@ -88,6 +88,8 @@ def parse_json(kind: type[SectionT], text: str | bytes, origin: str | Path) -> S
         content = json.loads(text)
     except ValueError as error:
         raise InputError(f"{origin}: is damaged or not JSON ({error}); make it again") from None
+    except RecursionError:
+        raise InputError(f"{origin}: is nested too deeply; compare it with the examples in docs/") from None
     return validate(kind, content, origin)
 
 

@@ -1,49 +1,22 @@
 """The page, in one real browser."""
 
-import base64
 import re
 import threading
 import time
-from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import cv2
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from benchmarks.rig.servers import HOST, wait_until
-from tests.runtime.fakes import fake_dehazer, scene, stretch
-from tests.runtime.live.checks import need
+from tests.runtime.fakes import fake_dehazer
 from tests.runtime.web.names import MARKUP, TOKEN
-from unhaze.picture.frames.frame import Frame
+from tests.runtime.web.stage import DESKTOP, shown_contrast, swipe
 from unhaze.runtime.config.urls import Address
 from unhaze.runtime.status.fog import STEP_SECONDS, FogRecord
-from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.stream import StreamStatus
 from unhaze.runtime.web.server import PreviewServer
-
-expect.set_options(timeout=60_000)
-DESKTOP = {"width": 1280, "height": 720}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 360, "height": 900}, has_touch=True) as context:
-        context.set_default_timeout(60_000)
-        yield context.new_page()
-
-
-def shown_contrast(card):
-    script = "canvas => canvas.toDataURL().split(',')[1]"
-    png = np.frombuffer(base64.b64decode(card.locator("canvas").evaluate(script)), np.uint8)
-    return cv2.imdecode(png, cv2.IMREAD_GRAYSCALE).std()
 
 
 def test_the_page_at_phone_width(page, serve, statuses):
@@ -82,11 +55,13 @@ def test_the_page_asks_for_the_token_and_says_when_the_server_is_gone(page, stat
     with PreviewServer(statuses, Address(HOST, 0), TOKEN) as server:
         page.goto(server.url)
         expect(page.locator("#summary")).to_have_text("This view needs its token")
+        expect(page.locator("#refusal")).to_be_hidden()
         for token, summary in (("a-guess", "That token is wrong"), (TOKEN, "2 of 2 live")):
             expect(page.locator("section")).to_have_count(0)
             page.get_by_label("Token").fill(token)
             page.get_by_role("button", name="Open").click()
             expect(page.locator("#summary")).to_have_text(summary)
+            expect(page.locator("#refusal")).to_be_visible(visible=token != TOKEN)
 
         linked = page.context.new_page()
         linked.goto(f"{server.url}#token={TOKEN}")
@@ -117,65 +92,6 @@ def test_another_sites_page_can_neither_read_nor_control(stack, page, serve, sta
 
     page.goto(url)
     assert page.evaluate(attempts, url) == ["fulfilled"] * 3, "the same script works from our own page"
-
-
-class Stage:
-    """A service whose cameras the test plays. Each shows a still until it is put in `silent`."""
-
-    def __init__(self, stack, token):
-        self.registry, self.silent, self.running = Registry(), set(), stack.enter_context(ExitStack())
-        self.url = self.running.enter_context(PreviewServer(self.registry, Address(HOST, 0), token)).url
-        self._frame, self._ended = Frame((scene(160, 90),)), threading.Event()
-        threading.Thread(target=self._play, daemon=True).start()
-        stack.callback(self._ended.set)
-
-    def show(self, *names):
-        known = {status.name: status for status in self.registry}
-        self.registry.replace([known.get(name) or self._camera(name) for name in names])
-
-    def _camera(self, name):
-        status = StreamStatus(name, "demo", fake_dehazer(stretch), timeout=30)
-        status.frame_out(self._frame, status.dehazer.process(self._frame), 0.01)
-        status.state, status.fog = "live", FogRecord()
-        status.fog.add("clear", 0.03, time.monotonic())
-        return status
-
-    def _play(self):
-        while not self._ended.wait(0.1):
-            for status in self.registry:
-                if status.name not in self.silent:
-                    status.frame_out(self._frame, self._frame, 0.01)
-
-
-@pytest.fixture
-def stage(stack, page):
-    """Opens the page on cameras of these names. A script's error fails the test."""
-    errors = []
-    page.on("pageerror", errors.append)
-
-    def stage(*names, token=None):
-        stage = Stage(stack, token)
-        stage.show(*names)
-        page.goto(stage.url)
-        if not token:
-            expect(page.locator("#summary")).to_have_text(f"{len(names)} of {len(names)} live")
-        return stage
-
-    yield stage
-    assert not errors
-
-
-def swipe(page, slider, share, across, down):
-    """A finger lands `share` of the way along a slider, and moves by so many pixels."""
-    box, touch = slider.bounding_box(), page.context.new_cdp_session(page)
-    x, y = box["x"] + share * box["width"], box["y"] + box["height"] / 2
-    for step in range(11):
-        point = {"x": x + across * step / 10, "y": y + down * step / 10}
-        touch.send(
-            "Input.dispatchTouchEvent",
-            {"type": "touchMove" if step else "touchStart", "touchPoints": [point]},
-        )
-    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
 
 def test_a_finger_that_scrolls_from_a_slider_moves_nothing(page, stage):
@@ -266,7 +182,7 @@ def test_each_control_reaches_the_camera_and_goes_back_if_it_fails(page, stage):
     )
     for name, change in changes.items():
         change()
-        expect(error).to_have_text(f"{name} could not be changed: unhaze did not answer")
+        expect(error).to_contain_text(f"{name} may not have changed: unhaze did not answer")
         assert shown() == ("100", False, "", True)
     expect(page.locator(".percent")).to_have_text("100%")
 
@@ -378,6 +294,7 @@ def test_regions_are_drawn_and_deleted_in_the_full_size_view(page, stage):
     expect(view.get_by_role("button", name="Delete region")).to_have_count(2)
     press("Tab Enter")
     expect(view.get_by_role("button", name="Delete region")).to_have_count(1)
+    wait_until(lambda: page.evaluate("1") and len(gate.controls.regions) == 1, "the deletion")
     assert gate.controls.regions == (((0.5, 0.5), (0.6, 0.5), (0.6, 0.505)),)
 
     press("Escape")

@@ -14,6 +14,7 @@ from benchmarks.rig.servers import HOST, wait_until
 from benchmarks.rig.service import fetch
 from tests.runtime.live.checks import wait_for_frames
 from tests.runtime.web.names import MARKUP, TOKEN
+from unhaze.runtime.status.fog import FogRecord, Grounds, Visibility
 
 DATA_PATHS = ("cameras", "cameras/0.jpg", "metrics", "healthz")
 HALF = b'{"strength": 0.5}'
@@ -39,6 +40,8 @@ def test_with_a_token_all_data_needs_it(serve, statuses):
     for headers in ({}, {"Authorization": f"Bearer {TOKEN}x"}, {"Authorization": "Bearer é"}):
         assert {fetch(url + path, headers)[0] for path in ("", *DATA_PATHS)} == {401}
         assert fetch(url + "cameras/0", headers, put=HALF)[0] == 401
+    assert b"missing" in fetch(url + "cameras")[1]
+    assert fetch(url + "cameras", {"Authorization": "Bearer guess"})[1] == b"The token is wrong.\n"
     assert statuses[0].dehazer.strength == 1
     assert {fetch(url + path, {"Authorization": f"Bearer {TOKEN}"})[0] for path in DATA_PATHS} == {200}
 
@@ -62,6 +65,8 @@ def test_bad_controls_change_nothing(serve, statuses):
 
 def test_metrics(serve, statuses):
     url, frames = serve(), statuses[0].meter["frames_out"]
+    statuses[1].fog = FogRecord()
+    statuses[1].fog.grounds = Grounds("learnt view", visibility=Visibility(min=200, max=None))
     families = text_string_to_metric_families(fetch(url + "metrics")[1].decode())
     samples = [sample for family in families for sample in family.samples]
     values = {sample.name: sample.value for sample in samples if sample.labels.get("camera") == MARKUP}
@@ -70,6 +75,9 @@ def test_metrics(serve, statuses):
     assert values["unhaze_latency_seconds_count"] >= frames
     assert (values["unhaze_camera_up"], values["unhaze_reconnects_total"]) == (1, 0)
     assert 0 < values["unhaze_haze"] < 1
+    assert [s.value for s in samples if s.name == "unhaze_fog_view_learnt"] == [1]
+    metres = {s.labels["bound"]: s.value for s in samples if s.name == "unhaze_visibility_metres"}
+    assert metres == {"min": 200, "max": np.inf}
 
 
 def test_health_fails_when_frames_stop_though_the_camera_is_there(serve, statuses, monkeypatch):

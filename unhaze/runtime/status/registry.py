@@ -17,6 +17,7 @@ class Registry:
         self._statuses = tuple(statuses)
         self._listeners: list[Callable[[], None]] = []
         self.changing = threading.RLock()  # held through each change, and while its listeners run
+        self.keeps_controls: Callable[[], bool] = lambda: True  # whether a change would outlast a restart
 
     def __iter__(self) -> Iterator[StreamStatus]:
         """In the config's order. A change meanwhile does not disturb it."""

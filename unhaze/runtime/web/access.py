@@ -30,9 +30,7 @@ def guard(token: str | None) -> Middleware:
             raise web.HTTPForbidden(text="Open this page as localhost, or set a token.\n")
         allowed = token is None or _has_token(request, token)
         if not allowed and request.path not in ASSETS:  # The page asks for the token.
-            raise web.HTTPUnauthorized(
-                text="The token is missing or wrong.\n", headers={"WWW-Authenticate": "Bearer"}
-            )
+            raise _unauthorised(request)
         response = await handler(request)
         if not allowed and request.path == "/":
             response.set_status(401)
@@ -41,6 +39,13 @@ def guard(token: str | None) -> Middleware:
         return response
 
     return middleware
+
+
+def _unauthorised(request: web.Request) -> web.HTTPUnauthorized:
+    text, challenge = "The token is missing; send it as `Authorization: Bearer TOKEN`.\n", "Bearer"
+    if request.headers.get("Authorization", "Bearer").strip() != "Bearer":
+        text, challenge = "The token is wrong.\n", 'Bearer error="invalid_token"'
+    return web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": challenge})
 
 
 def _is_from_another_site(request: web.Request) -> bool:

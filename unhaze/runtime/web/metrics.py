@@ -1,5 +1,6 @@
 """Prometheus metrics, read from each stream's status when they are scraped."""
 
+import math
 from collections.abc import Iterator
 from typing import get_args
 
@@ -7,6 +8,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from unhaze.runtime.status.fog import Grounds
 from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.statistics import BUCKETS_PER_OCTAVE, LATENCY_BOUNDS, FogState
 
@@ -43,7 +45,7 @@ class _Streams(Collector):
 
         camera, output = ["camera"], ["camera", "output"]
         up = GaugeMetricFamily("unhaze_camera_up", "1 while the camera delivers frames", labels=camera)
-        haze = GaugeMetricFamily("unhaze_haze", "The haze that the network sees, from 0 to 1", labels=camera)
+        haze = GaugeMetricFamily("unhaze_haze", "The fog reading, from 0 to 1", labels=camera)
         fog = GaugeMetricFamily("unhaze_fog_state", "1 for the present state", labels=["camera", "state"])
         writing = GaugeMetricFamily("unhaze_output_up", "1 while the output takes frames", labels=output)
         lost = CounterMetricFamily("unhaze_output_frames_dropped", "Frames the output missed", labels=output)
@@ -62,3 +64,25 @@ class _Streams(Collector):
             buckets = [(f"{LATENCY_BOUNDS[index]:g}", cumulative[index]) for index in octaves]
             latency.add_metric([report.name], [*buckets, ("+Inf", cumulative[-1])], total)
         yield from (up, haze, fog, writing, lost, latency)
+        yield from _grounds(
+            {r.name: record.grounds for r, s in zip(reports, statuses, strict=True) if (record := s.fog)}
+        )
+
+
+def _grounds(cameras: dict[str, Grounds]) -> Iterator[Metric]:
+    learnt = GaugeMetricFamily(
+        "unhaze_fog_view_learnt",
+        "1 while the reading is from the learnt view, not the network",
+        labels=["camera"],
+    )
+    visibility = GaugeMetricFamily(
+        "unhaze_visibility_metres",
+        "The farthest landmark seen, and the next lost",
+        labels=["camera", "bound"],
+    )
+    for name, grounds in cameras.items():
+        learnt.add_metric([name], grounds.method == "learnt view")
+        if metres := grounds.visibility:
+            visibility.add_metric([name, "min"], metres.min)
+            visibility.add_metric([name, "max"], metres.max or math.inf)
+    yield from (learnt, visibility)

@@ -10,12 +10,14 @@ import numpy as np
 from unhaze.base.info import Size
 from unhaze.picture.frames.frame import Frame, Plane, resize, shrink, to_bgr
 from unhaze.picture.frames.hdr import as_displayed, is_hdr
+from unhaze.runtime.status.fog import Evidence
 from unhaze.runtime.status.stream import StreamStatus
 
 # The longest side, and the most pictures a second, of the usual view and of the full-size one.
 MAX_SIDE, MAX_RATE = 960, 10
 FULL_SIDE, FULL_RATE = 3840, 4
 JPEG_QUALITY = 80
+_LOST = np.array([0.2, 0.55, 1], np.float32)  # orange, as BGR
 
 
 class Picture(NamedTuple):
@@ -48,9 +50,19 @@ class Snapshots:
             side, rate = (FULL_SIDE, FULL_RATE) if full else (MAX_SIDE, MAX_RATE)
             if not last or (number != last.frame_number and now - last.made > 0.8 / rate):
                 pair = np.hstack([_within(frame, side) for frame in frames])
-                jpeg = cv2.imencode(".jpg", pair, (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY))[1].tobytes()
-                self._pictures[full] = Picture(jpeg, number, now - age, now)
+                self._pictures[full] = Picture(_jpeg(pair), number, now - age, now)
         return self._pictures.get(full)
+
+
+def draw_evidence(evidence: Evidence) -> bytes:
+    """The learnt view beside the present one, which is tinted where it has lost its edges."""
+    learnt, present = (np.dstack([grey] * 3) for grey in (evidence.learnt, evidence.present))
+    tint = 0.4 * cv2.resize(evidence.lost, present.shape[1::-1])[..., None]
+    return _jpeg(cv2.convertScaleAbs(np.hstack([learnt, present + tint * (_LOST - present)]), alpha=255))
+
+
+def _jpeg(bgr: Plane) -> bytes:
+    return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY))[1].tobytes()
 
 
 def _within(frame: Frame, longest_side: int) -> Plane:

@@ -26,6 +26,8 @@ export class Picture {
     while (this.element.isConnected) {
       const pause = sleep(INTERVAL_MS);
       this.inViewSince = this.isInView() ? (this.inViewSince ?? performance.now()) : null;
+      // It is marked while still out of view, so that it never shows as live before it is replaced.
+      if (this.inViewSince === null) this.element.classList.add("outdated");
       if (this.inViewSince !== null) await this.fetch().catch(() => sleep(RETRY_MS));
       await pause;
     }
@@ -55,6 +57,7 @@ export class Picture {
     const pair = await createImageBitmap(await response.blob());
     this.pair?.close();
     Object.assign(this, { pair, takenAt });
+    this.element.classList.remove("outdated");
     this.draw();
   }
 
@@ -70,7 +73,7 @@ export class Picture {
     if (!this.pair) return;
     const [width, height] = [this.pair.width / 2, this.pair.height];
     if (this.canvas.width !== width || this.canvas.height !== height) Object.assign(this.canvas, { width, height });
-    this.element.style.setProperty("--aspect", width / height);
+    this.element.closest("section").style.setProperty("--aspect", width / height);
     const context = this.canvas.getContext("2d");
     const split = Math.round(share * width);
     context.drawImage(this.pair, -width, 0);

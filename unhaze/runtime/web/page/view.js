@@ -4,6 +4,7 @@ import { Card } from "./card.js";
 import { write } from "./elements.js";
 import { sleep } from "./picture.js";
 import { Unauthorised, hasToken, request, takeTokenFromLink, useToken } from "./service.js";
+import { isAlarm } from "./words.js";
 
 const STATUS_INTERVAL_MS = 1000;
 const STATUS_TIMEOUT_SECONDS = 5;
@@ -41,11 +42,12 @@ function arrange() {
 }
 
 function enlarge(card) {
+  card.controls.endEditing();
   dialog.append(card.element);
   dialog.showModal();
   dialog.onclose = () => {
     if (!card.element.isConnected) return;
-    card.controls.regions.end();
+    card.controls.endEditing();
     main.append(card.element);
     arrange();
     card.part(".enlarge").focus();
@@ -56,10 +58,20 @@ function show() {
   if (newestAskedAt < 0) return;
   const all = [...cards.values()];
   for (const card of all) card.show(lost);
-  const foggy = all.filter(({ fog }) => fog === "fog" || fog === "dense").length;
+  const foggy = all.filter(({ fog }) => isAlarm(fog)).length;
   const live = `${all.filter((card) => card.isLive).length} of ${all.length} live`;
   write(summary, lost ?? (foggy ? `${live}, ${foggy} in fog` : live));
   summary.classList.toggle("lost", Boolean(lost));
+}
+
+function showLogin(isNeeded) {
+  if (isNeeded && login.hidden) {
+    login.hidden = false;
+    login.elements.token.focus();
+  }
+  login.hidden = !isNeeded;
+  document.querySelector("#refusal").hidden = !hasToken();
+  login.elements.token.setAttribute("aria-invalid", hasToken());
 }
 
 async function refresh() {
@@ -69,7 +81,7 @@ async function refresh() {
     .catch((error) => error);
   if (askedAt < newestAskedAt) return;
   newestAskedAt = askedAt;
-  login.hidden = !(answer instanceof Unauthorised);
+  showLogin(answer instanceof Unauthorised);
   if (Array.isArray(answer)) {
     lost = null;
     takeCameras(answer, askedAt);
