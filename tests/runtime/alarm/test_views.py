@@ -33,6 +33,11 @@ def test_the_reading_rises_with_the_fog(camera):
     assert states == ["clear", "haze", "fog", "dense"]
 
 
+def test_the_last_daylight_is_not_shown_as_the_present_at_night(camera):
+    assert camera.watch.grounds.evidence
+    assert (camera.show(CLEAR / 12), camera.watch.grounds.evidence) == ("dark", None)
+
+
 def test_exposure_shadows_and_sway_are_no_fog(camera):
     shaded = CLEAR * np.where(np.arange(WIDTH) < WIDTH / 2, 0.4, 1.3)[:, None]
     for picture in (0.65 * CLEAR, 1.4 * CLEAR, shaded, np.roll(CLEAR, (3, -3), (0, 1))):

@@ -46,7 +46,7 @@ class Watch:
             moving=finding.is_moving,
             visibility=self._sightings.visibility,
             landmarks_seen=tuple(self._sightings.seen),
-            evidence=finding.evidence,
+            evidence=None if self.reading is None else finding.evidence,
         )
 
     def relearn(self) -> None:
