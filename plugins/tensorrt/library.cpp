@@ -49,7 +49,7 @@ Result* ask_tensorrt(const char* name) {
 const std::vector<IPluginCreatorInterface*>& creators() {
   static const auto* all = [] {
     auto* made = new std::vector<IPluginCreatorInterface*>;
-    for (const Operator& op : operators()) made->push_back(new Creator(op));
+    for (const Operator& op : operators()) made->push_back(new_creator(op));
     return made;
   }();
   return *all;

@@ -12,15 +12,14 @@ struct Numbers {
   int64_t apply(const Rule& rule, int64_t from) const { return from * rule.times / rule.over + rule.plus; }
 };
 
-size_t port_count(const Operator& op) { return op.inputs.size() + op.outputs.size(); }
+size_t port_count(const Operator& op) { return op.inputs.size() + 1; }
 
 const Port& port(const Operator& op, size_t index) {
-  return index < op.inputs.size() ? op.inputs[index] : op.outputs[index - op.inputs.size()];
+  return index < op.inputs.size() ? op.inputs[index] : op.output;
 }
 
 std::string port_name(const Operator& op, size_t index) {
-  return index < op.inputs.size() ? "input " + std::to_string(index)
-                                  : "output " + std::to_string(index - op.inputs.size());
+  return index < op.inputs.size() ? "input " + std::to_string(index) : "output 0";
 }
 
 // The first port that may be FP16 decides for the rest.
@@ -45,8 +44,8 @@ bool Node::accepts(const std::vector<Type>& types) const {
          types.back() == port_type(*op, types.size() - 1, types);
 }
 
-Type Node::output_type(size_t output, const std::vector<Type>& types) const {
-  return port_type(*op, op->inputs.size() + output, types);
+Type Node::output_type(const std::vector<Type>& types) const {
+  return port_type(*op, op->inputs.size(), types);
 }
 
 std::string Node::bind(const std::vector<Tensor>& tensors, Call& call) const {

@@ -1,6 +1,8 @@
 // One row for each plugin. The name is the ONNX node's type, and the ports are in the node's order.
 #include "operators.h"
 
+#include <tuple>
+
 #include "unhaze_fused.h"
 #include "unhaze_operators.h"
 
@@ -14,122 +16,89 @@ Port int32(std::string_view shape) { return {Port::kInt32, shape}; }
 // A real picture's spectrum has F columns, and S channels: the real parts, then the imaginary ones.
 constexpr Rule kSpectrumColumns{'F', 'W', 1, 2, 1}, kSpectrumChannels{'S', 'C', 2};
 
+// Hands out a C function's arguments in order. Its pointers to const are the inputs.
+struct Arguments {
+  const char* letters;
+  const void* const* inputs;
+  void* const* others;
+  const Call& call;
+
+  template <typename T>
+  T next() {
+    if constexpr (std::is_same_v<T, unhaze_dtype>) {
+      return call.dtype;
+    } else if constexpr (std::is_same_v<T, int64_t>) {
+      return call[*letters++];
+    } else if constexpr (std::is_const_v<std::remove_pointer_t<T>>) {
+      return static_cast<T>(*inputs++);
+    } else {
+      return static_cast<T>(*others++);
+    }
+  }
+};
+
+// `letters` name the lengths that the function takes. A kernel has one output.
+template <typename Result, typename... Parameters>
+auto bound(Result (*function)(Parameters...), const char* letters, bool has_workspace = true) {
+  return [=](const Call& call) {
+    void* const others[] = {call.out, has_workspace ? call.workspace : call.stream, call.stream};
+    Arguments arguments{letters, call.in, others, call};
+    return std::apply(function, std::tuple{arguments.next<Parameters>()...});  // braces keep the order
+  };
+}
+
+#define KERNEL(name, letters) bound(name##_workspace, letters), bound(name, letters)
+
 }  // namespace
 
 const std::vector<Operator>& operators() {
+  const Port picture = element("BHWC"), vectors = fp32("V"), matrices = element("M");
   // Never freed: a plugin may outlive our static objects.
   static const auto& table = *new std::vector<Operator>{
       {"UnhazeBiWkv",
        {element("BTC"), element("BTC"), fp32("C"), fp32("C"), int32("T")},
-       {element("BTC")},
-       [](const Call& c) { return unhaze_bi_wkv_workspace(c.dtype, c['B'], c['T'], c['C']); },
-       [](const Call& c) {
-         return unhaze_bi_wkv(c.dtype, c['B'], c['T'], c['C'], c.in[0], c.in[1], c.floats(2), c.floats(3),
-                              static_cast<const int32_t*>(c.in[4]), c.out[0], c.workspace, c.stream);
-       }},
-
+       element("BTC"),
+       KERNEL(unhaze_bi_wkv, "BTC")},
       {"UnhazeDeformShift",
-       {element("BHWC"), element("BHW8")},
-       {element("BHWC")},
+       {picture, element("BHW8")},
+       picture,
        nullptr,
-       [](const Call& c) {
-         return unhaze_deform_shift(c.dtype, c['B'], c['H'], c['W'], c['C'], c.in[0], c.in[1], c.out[0],
-                                    c.stream);
-       }},
-
+       bound(unhaze_deform_shift, "BHWC", false)},
       {"UnhazeRfft2",
-       {element("BHWC")},
-       {fp32("BHFS")},
-       [](const Call& c) { return unhaze_rfft2_workspace(c.dtype, c['B'], c['H'], c['W'], c['C']); },
-       [](const Call& c) {
-         return unhaze_rfft2(c.dtype, c['B'], c['H'], c['W'], c['C'], c.in[0], static_cast<float*>(c.out[0]),
-                             c.workspace, c.stream);
-       },
+       {picture},
+       fp32("BHFS"),
+       KERNEL(unhaze_rfft2, "BHWC"),
        {},
        {kSpectrumColumns, kSpectrumChannels}},
-
       {"UnhazeIrfft2",
        {element("BHFS")},
-       {element("BHWC")},
-       [](const Call& c) { return unhaze_irfft2_workspace(c.dtype, c['B'], c['H'], c['W'], c['C']); },
-       [](const Call& c) {
-         return unhaze_irfft2(c.dtype, c['B'], c['H'], c['W'], c['C'], c.in[0], c.out[0], c.workspace,
-                              c.stream);
-       },
+       picture,
+       KERNEL(unhaze_irfft2, "BHWC"),
        {{"width", 'W'}},
        {{'C', 'S', 1, 2}, kSpectrumColumns, kSpectrumChannels}},
-
       {"UnhazeSelectiveScan",
        {element("BHWD"), element("BHWKD"), fp32("KDN"), element("BHWKN"), element("BHWKN"), fp32("KD"),
         fp32("KD")},
-       {element("BHWD")},
-       [](const Call& c) {
-         return unhaze_selective_scan_workspace(c.dtype, c['B'], c['H'], c['W'], c['D'], c['K'], c['N']);
-       },
-       [](const Call& c) {
-         return unhaze_selective_scan(c.dtype, c['B'], c['H'], c['W'], c['D'], c['K'], c['N'], c.in[0],
-                                      c.in[1], c.floats(2), c.in[3], c.in[4], c.floats(5), c.floats(6),
-                                      c.out[0], c.workspace, c.stream);
-       }},
+       element("BHWD"),
+       KERNEL(unhaze_selective_scan, "BHWDKN")},
 
-      // The fused modules. V and M are the lengths of their packed vectors and matrices.
+      // The fused modules, which end with their packed weights.
       {"UnhazeFourierMix",
-       {element("BHWC"), fp32("S"), fp32("S"), int32("T"), fp32("V"), element("M")},
-       {element("BHWC")},
-       [](const Call& c) {
-         return unhaze_fourier_mix_workspace(c.dtype, c['B'], c['H'], c['W'], c['C'], c['T'], c['V'], c['M']);
-       },
-       [](const Call& c) {
-         return unhaze_fourier_mix(c.dtype, c['B'], c['H'], c['W'], c['C'], c['T'], c['V'], c['M'], c.in[0],
-                                   c.floats(1), c.floats(2), static_cast<const int32_t*>(c.in[3]),
-                                   c.floats(4), c.in[5], c.out[0], c.workspace, c.stream);
-       },
+       {picture, fp32("S"), fp32("S"), int32("T"), vectors, matrices},
+       picture,
+       KERNEL(unhaze_fourier_mix, "BHWCTVM"),
        {},
        {kSpectrumChannels}},
-
-      {"UnhazeChannelMix",
-       {element("BHWC"), fp32("V"), element("M")},
-       {element("BHWC")},
-       [](const Call& c) {
-         return unhaze_channel_mix_workspace(c.dtype, c['B'], c['H'], c['W'], c['C'], c['V'], c['M']);
-       },
-       [](const Call& c) {
-         return unhaze_channel_mix(c.dtype, c['B'], c['H'], c['W'], c['C'], c['V'], c['M'], c.in[0],
-                                   c.floats(1), c.in[2], c.out[0], c.workspace, c.stream);
-       }},
-
+      {"UnhazeChannelMix", {picture, vectors, matrices}, picture, KERNEL(unhaze_channel_mix, "BHWCVM")},
       {"UnhazeSemanticBridge",
-       {element("BHWC"), element("BHWC"), fp32("V"), element("M")},
-       {element("BHWC")},
-       [](const Call& c) {
-         return unhaze_semantic_bridge_workspace(c.dtype, c['B'], c['H'], c['W'], c['C'], c['V'], c['M']);
-       },
-       [](const Call& c) {
-         return unhaze_semantic_bridge(c.dtype, c['B'], c['H'], c['W'], c['C'], c['V'], c['M'], c.in[0],
-                                       c.in[1], c.floats(2), c.in[3], c.out[0], c.workspace, c.stream);
-       }},
-
-      {"UnhazeFeedForward",
-       {element("BHWC"), fp32("V"), element("M")},
-       {element("BHWC")},
-       [](const Call& c) {
-         return unhaze_feed_forward_workspace(c.dtype, c['B'], c['H'], c['W'], c['C'], c['V'], c['M']);
-       },
-       [](const Call& c) {
-         return unhaze_feed_forward(c.dtype, c['B'], c['H'], c['W'], c['C'], c['V'], c['M'], c.in[0],
-                                    c.floats(1), c.in[2], c.out[0], c.workspace, c.stream);
-       }},
-
+       {picture, picture, vectors, matrices},
+       picture,
+       KERNEL(unhaze_semantic_bridge, "BHWCVM")},
+      {"UnhazeFeedForward", {picture, vectors, matrices}, picture, KERNEL(unhaze_feed_forward, "BHWCVM")},
       {"UnhazeStateSpace",
-       {element("BHWC"), fp32("V"), element("M")},
-       {element("BHWC")},
-       [](const Call& c) {
-         return unhaze_state_space_workspace(c.dtype, c['B'], c['H'], c['W'], c['C'], c['N'], c['V'], c['M']);
-       },
-       [](const Call& c) {
-         return unhaze_state_space(c.dtype, c['B'], c['H'], c['W'], c['C'], c['N'], c['V'], c['M'], c.in[0],
-                                   c.floats(1), c.in[2], c.out[0], c.workspace, c.stream);
-       },
+       {picture, vectors, matrices},
+       picture,
+       KERNEL(unhaze_state_space, "BHWCNVM"),
        {{"states", 'N'}}},
   };
   return table;

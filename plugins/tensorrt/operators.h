@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,19 +38,18 @@ struct Call {
   unhaze_dtype dtype = UNHAZE_FLOAT32;
   std::array<int64_t, 128> lengths{};
   const void* const* in = nullptr;
-  void* const* out = nullptr;
-  void* workspace = nullptr;
+  void *out = nullptr, *workspace = nullptr;
   unhaze_stream stream = nullptr;
 
   int64_t operator[](char letter) const { return lengths[letter]; }
-  const float* floats(int input) const { return static_cast<const float*>(in[input]); }
 };
 
 struct Operator {
   const char* name;
-  std::vector<Port> inputs, outputs;
-  size_t (*workspace)(const Call&);  // null if it needs none
-  unhaze_status (*launch)(const Call&);
+  std::vector<Port> inputs;
+  Port output;
+  std::function<size_t(const Call&)> workspace;  // null if it needs none
+  std::function<unhaze_status(const Call&)> launch;
   std::vector<Attribute> attributes = {};
   std::vector<Rule> rules = {};
 };
@@ -66,14 +66,14 @@ struct Node {
   const Operator* op;
   std::vector<int32_t> values;
 
-  // Whether a port, counted through the inputs and then the outputs, may have the last of `types`.
+  // Whether a port, counted through the inputs and then the output, may have the last of `types`.
   // The types before it are those of the earlier ports.
   bool accepts(const std::vector<Type>& types) const;
 
   // `types` are those of the inputs.
-  Type output_type(size_t output, const std::vector<Type>& types) const;
+  Type output_type(const std::vector<Type>& types) const;
 
-  // Fills in `call` from the inputs and then the outputs. Returns what is wrong with them, or nothing.
+  // Fills in `call` from the inputs and then the output. Returns what is wrong with them, or nothing.
   std::string bind(const std::vector<Tensor>& tensors, Call& call) const;
 
   size_t workspace(const Call& call) const { return op->workspace ? op->workspace(call) : 0; }

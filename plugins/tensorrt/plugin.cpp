@@ -70,14 +70,14 @@ class Plugin final : public IPluginV3,
   const char* getPluginVersion() const noexcept override { return kVersion; }
   const char* getPluginNamespace() const noexcept override { return kNamespace; }
   const char* getTimingCacheID() noexcept override { return id_.c_str(); }
-  int32_t getNbOutputs() const noexcept override { return int32_t(op_.outputs.size()); }
+  int32_t getNbOutputs() const noexcept override { return 1; }
 
   int32_t getOutputDataTypes(DataType* outputs, int32_t output_count, const DataType* inputs,
                              int32_t input_count) const noexcept override {
     if (!has_ports(input_count, output_count)) return kFailed;
     std::vector<Type> types(input_count);
     std::transform(inputs, inputs + input_count, types.begin(), from_tensorrt);
-    for (int32_t i = 0; i < output_count; ++i) outputs[i] = to_tensorrt(node_.output_type(i, types));
+    *outputs = to_tensorrt(node_.output_type(types));
     return kSucceeded;
   }
 
@@ -89,11 +89,9 @@ class Plugin final : public IPluginV3,
         return report("input " + std::to_string(i) + " has the wrong number of axes");
       }
     }
-    for (int32_t i = 0; i < output_count; ++i) {
-      outputs[i].nbDims = 0;
-      for (const char letter : op_.outputs[i].shape) {
-        outputs[i].d[outputs[i].nbDims++] = node_.length(letter, Symbols{inputs, builder});
-      }
+    outputs->nbDims = 0;
+    for (const char letter : op_.output.shape) {
+      outputs->d[outputs->nbDims++] = node_.length(letter, Symbols{inputs, builder});
     }
     return kSucceeded;
   }
@@ -128,9 +126,9 @@ class Plugin final : public IPluginV3,
                   const void* const* inputs, void* const* outputs, void* workspace,
                   cudaStream_t stream) noexcept override {
     Call call;
-    if (bind(input_descs, op_.inputs.size(), output_descs, op_.outputs.size(), call)) return kFailed;
+    if (bind(input_descs, op_.inputs.size(), output_descs, 1, call)) return kFailed;
     call.in = inputs;
-    call.out = outputs;
+    call.out = *outputs;
     call.workspace = workspace;
     call.stream = stream;
     return op_.launch(call) == UNHAZE_OK ? kSucceeded : report(unhaze_last_error());
@@ -143,7 +141,7 @@ class Plugin final : public IPluginV3,
   }
 
   bool has_ports(size_t inputs, size_t outputs) const {
-    if (inputs == op_.inputs.size() && outputs == op_.outputs.size()) return true;
+    if (inputs == op_.inputs.size() && outputs == 1) return true;
     report("it has the wrong number of inputs or outputs");
     return false;
   }
@@ -179,33 +177,44 @@ bool read_integer(const PluginField& field, int32_t& value) {
   return value == wide;
 }
 
+class Creator final : public IPluginCreatorV3One {
+ public:
+  explicit Creator(const Operator& op) : op_(op) {
+    for (const Attribute& attribute : op.attributes) {
+      fields_.emplace_back(attribute.name, nullptr, PluginFieldType::kINT32, 1);
+    }
+    collection_ = {int32_t(fields_.size()), fields_.data()};
+  }
+
+  const PluginFieldCollection* getFieldNames() noexcept override { return &collection_; }
+  const char* getPluginName() const noexcept override { return op_.name; }
+  const char* getPluginVersion() const noexcept override { return kVersion; }
+  const char* getPluginNamespace() const noexcept override { return kNamespace; }
+
+  IPluginV3* createPlugin(const char*, const PluginFieldCollection* fields, TensorRTPhase) noexcept override {
+    const PluginField* first = fields ? fields->fields : nullptr;
+    const PluginField* end = first ? first + fields->nbFields : nullptr;
+    Node node{&op_, {}};
+    for (const Attribute& attribute : op_.attributes) {
+      const PluginField* field = std::find_if(first, end, [&](const PluginField& given) {
+        return given.name && !std::strcmp(given.name, attribute.name);
+      });
+      if (field == end || !read_integer(*field, node.values.emplace_back())) {
+        log_error(std::string(op_.name) + ": it needs one integer in the attribute " + attribute.name);
+        return nullptr;
+      }
+    }
+    return new Plugin(node);
+  }
+
+ private:
+  const Operator& op_;
+  std::vector<PluginField> fields_;
+  PluginFieldCollection collection_;
+};
+
 }  // namespace
 
-Creator::Creator(const Operator& op) : op_(op) {
-  for (const Attribute& attribute : op.attributes) {
-    fields_.emplace_back(attribute.name, nullptr, PluginFieldType::kINT32, 1);
-  }
-  collection_ = {int32_t(fields_.size()), fields_.data()};
-}
-
-const char* Creator::getPluginVersion() const noexcept { return kVersion; }
-
-const char* Creator::getPluginNamespace() const noexcept { return kNamespace; }
-
-IPluginV3* Creator::createPlugin(const char*, const PluginFieldCollection* fields, TensorRTPhase) noexcept {
-  const PluginField* first = fields ? fields->fields : nullptr;
-  const PluginField* end = first ? first + fields->nbFields : nullptr;
-  Node node{&op_, {}};
-  for (const Attribute& attribute : op_.attributes) {
-    const PluginField* field = std::find_if(first, end, [&](const PluginField& given) {
-      return given.name && !std::strcmp(given.name, attribute.name);
-    });
-    if (field == end || !read_integer(*field, node.values.emplace_back())) {
-      log_error(std::string(op_.name) + ": it needs one integer in the attribute " + attribute.name);
-      return nullptr;
-    }
-  }
-  return new Plugin(node);
-}
+IPluginCreatorInterface* new_creator(const Operator& op) { return new Creator(op); }
 
 }  // namespace unhaze::plugins

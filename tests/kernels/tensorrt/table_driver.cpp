@@ -29,8 +29,9 @@ extern "C" const char* describe_table() {
            ", " + to_string(r.plus);
   };
   static const std::string table = json_list(operators(), [&](const Operator& op) {
-    return quote(op.name) + ", " + json_list(op.inputs, port) + ", " + json_list(op.outputs, port) + ", " +
-           json_list(op.attributes, attribute) + ", " + json_list(op.rules, rule);
+    return quote(op.name) + ", " + json_list(op.inputs, port) + ", " +
+           json_list(std::vector{op.output}, port) + ", " + json_list(op.attributes, attribute) + ", " +
+           json_list(op.rules, rule);
   });
   return table.c_str();
 }
@@ -59,7 +60,7 @@ std::string run(const Request& request) {
   if (const std::string fault = node.bind(tensors, call); !fault.empty()) return fault;
   GuardedWorkspace workspace(node.workspace(call));
   call.in = pointers.data();
-  call.out = pointers.data() + request.input_count;
+  call.out = pointers.back();
   call.workspace = workspace.data();
   if (op->launch(call) != UNHAZE_OK) return unhaze_last_error();
   return workspace.intact() ? "" : "it wrote past its workspace";
