@@ -1,4 +1,4 @@
-// The modules of Fourier-RWKV. Members stand in the order in which their weights are packed.
+// The modules of Fourier-RWKV.
 #pragma once
 
 #include "shift_mix.h"
@@ -6,27 +6,9 @@
 
 namespace unhaze {
 
-class FourierMix {
+class FourierMix : public Module {
  public:
-  FourierMix(Arena& arena, Weights& weights, const unhaze_module& module, int64_t pixels, int64_t channels)
-      : shift_(arena, weights, pixels, channels, 3),
-        to_key_(weights.matrix(channels, channels)),
-        to_value_(weights.matrix(channels, channels)),
-        to_receptance_(weights.matrix(channels, channels)),
-        norm_(weights, 2 * channels),
-        to_gate_(weights.matrix(2 * channels, 2 * channels)),
-        to_output_(weights.matrix(channels, channels)),
-        decay_(as_matrix(module.inputs[1].data, 1, 2 * channels)),
-        bonus_(as_matrix(module.inputs[2].data, 1, 2 * channels)),
-        order_(static_cast<const int32_t*>(module.inputs[3].data)),
-        spectrum_(arena, module.height, module.width, channels),
-        first_(make_matrix(arena, pixels, channels)),
-        second_(make_matrix(arena, pixels, channels)),
-        rates_(make_matrix(arena, 2, 2 * channels)),
-        keys_(make_matrix(arena, spectrum_.bins(), 2 * channels)),
-        values_(make_matrix(arena, spectrum_.bins(), 2 * channels)),
-        sums_(make_matrix(arena, spectrum_.bins(), 2 * channels)),
-        totals_(make_matrix(arena, spectrum_.bins(), 2 * channels)) {}
+  explicit FourierMix(const Module& base) : Module(base) {}
 
   static bool fits(const unhaze_module& module) {
     const auto [x, decay, bonus, order] = module.inputs;
@@ -67,6 +49,8 @@ class FourierMix {
   }
 
  private:
+  Matrix by_bin() const { return make_matrix(arena, spectrum_.bins(), 2 * channels); }
+
   // Of one vector of channels, into `sums_`: a running sum forwards, and then one backwards.
   void bi_wkv(int64_t c) const {
     const Matrix keys = keys_.part(c, kLanes), values = values_.part(c, kLanes);
@@ -95,28 +79,24 @@ class FourierMix {
     }
   }
 
-  ShiftMix shift_;
-  Matrix to_key_, to_value_, to_receptance_;
-  Norm norm_;
-  Matrix to_gate_, to_output_, decay_, bonus_;
-  const int32_t* order_;
-  Spectrum spectrum_;
-  Matrix first_, second_, rates_, keys_, values_, sums_, totals_;
+  ShiftMix<3> shift_{*this};
+  Matrix to_key_ = weights.matrix(channels, channels), to_value_ = weights.matrix(channels, channels);
+  Matrix to_receptance_ = weights.matrix(channels, channels);
+  Norm norm_{weights, 2 * channels};
+  Matrix to_gate_ = weights.matrix(2 * channels, 2 * channels);
+  Matrix to_output_ = weights.matrix(channels, channels);
+  Matrix decay_ = as_matrix(module.inputs[1].data, 1, 2 * channels);
+  Matrix bonus_ = as_matrix(module.inputs[2].data, 1, 2 * channels);
+  const int32_t* order_ = static_cast<const int32_t*>(module.inputs[3].data);
+  Spectrum spectrum_{arena, module.height, module.width, channels};
+  Matrix first_ = picture(channels), second_ = picture(channels),
+         rates_ = make_matrix(arena, 2, 2 * channels);
+  Matrix keys_ = by_bin(), values_ = by_bin(), sums_ = by_bin(), totals_ = by_bin();
 };
 
-class ChannelMix {
+class ChannelMix : public Module {
  public:
-  ChannelMix(Arena& arena, Weights& weights, const unhaze_module&, int64_t pixels, int64_t channels)
-      : shift_(arena, weights, pixels, channels, 2),
-        norm_(weights, 4 * channels),
-        to_key_(weights.matrix(channels, 4 * channels)),
-        to_value_(weights.matrix(4 * channels, channels)),
-        to_receptance_(weights.matrix(channels, channels)),
-        hidden_(make_matrix(arena, pixels, 4 * channels)),
-        value_(make_matrix(arena, pixels, channels)),
-        receptance_(make_matrix(arena, pixels, channels)) {}
-
-  static bool fits(const unhaze_module&) { return true; }
+  explicit ChannelMix(const Module& base) : Module(base) {}
 
   void run(const Layers& layers, Matrix x, int64_t) const {
     shift_.run(layers, x);
@@ -134,35 +114,22 @@ class ChannelMix {
   }
 
  private:
-  ShiftMix shift_;
-  Norm norm_;
-  Matrix to_key_, to_value_, to_receptance_, hidden_, value_, receptance_;
+  ShiftMix<2> shift_{*this};
+  Norm norm_{weights, 4 * channels};
+  Matrix to_key_ = weights.matrix(channels, 4 * channels), to_value_ = weights.matrix(4 * channels, channels);
+  Matrix to_receptance_ = weights.matrix(channels, channels);
+  Matrix hidden_ = picture(4 * channels), value_ = picture(channels), receptance_ = picture(channels);
 };
 
-class SemanticBridge {
+class SemanticBridge : public Module {
  public:
-  SemanticBridge(Arena& arena, Weights& weights, const unhaze_module& module, int64_t pixels,
-                 int64_t channels)
-      : to_taps_(weights.vectors(channels, kTaps)),
-        context_(weights, 3 * channels),
-        gains_(weights.vectors(3, channels)),
-        to_choice_(weights.matrix(3 * channels, 3)),
-        merge_(weights.matrix(2 * channels, channels)),
-        all_decoded_(static_cast<const float*>(module.inputs[1].data)),
-        means_(make_matrix(arena, 2, channels)),
-        logits_(make_matrix(arena, 1, kTaps)),
-        taps_(make_matrix(arena, kTaps, channels)),
-        scales_(make_joined(arena, pixels, 3 * channels)),
-        smoothed_(make_matrix(arena, pixels, 3 * channels)),
-        choice_(make_matrix(arena, pixels, 3)),
-        both_(make_joined(arena, pixels, 2 * channels)) {}
+  explicit SemanticBridge(const Module& base) : Module(base) {}
 
   static bool fits(const unhaze_module& module) {
     return module.inputs[1].data && module.inputs[1].count == module.inputs[0].count;
   }
 
   void run(const Layers& layers, Matrix x, int64_t index) const {
-    const int64_t channels = x.columns;
     const Matrix decoded = as_matrix(all_decoded_ + index * x.rows * channels, x.rows, channels);
     layers.copy(both_, decoded);
     average(means_[0], x, layers.width);
@@ -222,11 +189,15 @@ class SemanticBridge {
     }
   }
 
-  Matrix to_taps_;
-  Depthwise context_;
-  Matrix gains_, to_choice_, merge_;
-  const float* all_decoded_;
-  Matrix means_, logits_, taps_, scales_, smoothed_, choice_, both_;
+  Matrix to_taps_ = weights.vectors(channels, kTaps);
+  Depthwise context_{weights, 3 * channels};
+  Matrix gains_ = weights.vectors(3, channels);
+  Matrix to_choice_ = weights.matrix(3 * channels, 3), merge_ = weights.matrix(2 * channels, channels);
+  const float* all_decoded_ = static_cast<const float*>(module.inputs[1].data);
+  Matrix means_ = make_matrix(arena, 2, channels), logits_ = make_matrix(arena, 1, kTaps);
+  Matrix taps_ = make_matrix(arena, kTaps, channels), scales_ = make_joined(arena, pixels, 3 * channels);
+  Matrix smoothed_ = picture(3 * channels), choice_ = picture(3);
+  Matrix both_ = make_joined(arena, pixels, 2 * channels);
 };
 
 }  // namespace unhaze

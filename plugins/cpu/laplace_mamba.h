@@ -1,22 +1,13 @@
-// The modules of Laplace-Mamba. Members stand in the order in which their weights are packed.
+// The modules of Laplace-Mamba.
 #pragma once
 
 #include "layers.h"
 
 namespace unhaze {
 
-class FeedForward {
+class FeedForward : public Module {
  public:
-  FeedForward(Arena& arena, Weights& weights, const unhaze_module&, int64_t pixels, int64_t channels)
-      : norm_(weights, channels),
-        bias_(weights.vector(2 * channels)),
-        expand_(weights.matrix(channels, 2 * channels)),
-        local_(weights, 2 * channels),
-        output_(weights, channels),
-        expanded_(make_matrix(arena, pixels, 2 * channels)),
-        halves_(make_matrix(arena, pixels, 2 * channels)) {}
-
-  static bool fits(const unhaze_module&) { return true; }
+  explicit FeedForward(const Module& base) : Module(base) {}
 
   void run(const Layers& layers, Matrix x, int64_t) const {
     layers.normalise(x, x, norm_);
@@ -30,36 +21,16 @@ class FeedForward {
   }
 
  private:
-  Norm norm_;
-  const float* bias_;
-  Matrix expand_;
-  Depthwise local_, output_;
-  Matrix expanded_, halves_;
+  Norm norm_{weights, channels};
+  const float* bias_ = weights.vector(2 * channels);
+  Matrix expand_ = weights.matrix(channels, 2 * channels);
+  Depthwise local_{weights, 2 * channels}, output_{weights, channels};
+  Matrix expanded_ = picture(2 * channels), halves_ = picture(2 * channels);
 };
 
-class StateSpace {
+class StateSpace : public Module {
  public:
-  StateSpace(Arena& arena, Weights& weights, const unhaze_module& module, int64_t pixels, int64_t channels)
-      : states_(module.states),
-        inner_(2 * channels),
-        rank_((channels + 15) / 16),
-        padded_rank_((rank_ + 7) / 8 * 8),
-        norm_(weights, channels),
-        biases_(weights.vectors(2, inner_)),
-        expand_(weights.matrix(channels, inner_)),
-        to_gate_(weights.matrix(channels, inner_)),
-        local_(weights, inner_),
-        select_(weights.matrix(inner_, kDirections * (padded_rank_ + 2 * states_))),
-        to_steps_(weights.matrix(kDirections * rank_, inner_)),
-        rates_(weights.vectors(kDirections * inner_, states_)),
-        skip_(weights.vectors(kDirections, inner_)),
-        step_bias_(weights.vectors(kDirections, inner_)),
-        inner_norm_(weights, inner_),
-        to_output_(weights.matrix(inner_, channels)),
-        signal_(make_matrix(arena, pixels, inner_)),
-        steps_(make_matrix(arena, pixels, inner_)),
-        sums_(make_matrix(arena, pixels, inner_)),
-        selected_(make_matrix(arena, pixels, select_.columns)) {}
+  explicit StateSpace(const Module& base) : Module(base) {}
 
   static bool fits(const unhaze_module& module) { return 1 <= module.states && module.states <= kMaxStates; }
 
@@ -122,13 +93,20 @@ class StateSpace {
     }
   }
 
-  int64_t states_, inner_, rank_, padded_rank_;
-  Norm norm_;
-  Matrix biases_, expand_, to_gate_;
-  Depthwise local_;
-  Matrix select_, to_steps_, rates_, skip_, step_bias_;
-  Norm inner_norm_;
-  Matrix to_output_, signal_, steps_, sums_, selected_;
+  int64_t states_ = module.states, inner_ = 2 * channels;
+  int64_t rank_ = (channels + 15) / 16, padded_rank_ = (rank_ + 7) / 8 * 8;
+  Norm norm_{weights, channels};
+  Matrix biases_ = weights.vectors(2, inner_);
+  Matrix expand_ = weights.matrix(channels, inner_), to_gate_ = weights.matrix(channels, inner_);
+  Depthwise local_{weights, inner_};
+  Matrix select_ = weights.matrix(inner_, kDirections*(padded_rank_ + 2 * states_));
+  Matrix to_steps_ = weights.matrix(kDirections * rank_, inner_);
+  Matrix rates_ = weights.vectors(kDirections * inner_, states_);
+  Matrix skip_ = weights.vectors(kDirections, inner_), step_bias_ = weights.vectors(kDirections, inner_);
+  Norm inner_norm_{weights, inner_};
+  Matrix to_output_ = weights.matrix(inner_, channels);
+  Matrix signal_ = picture(inner_), steps_ = picture(inner_), sums_ = picture(inner_);
+  Matrix selected_ = picture(select_.columns);
 };
 
 }  // namespace unhaze

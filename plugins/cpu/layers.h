@@ -71,6 +71,18 @@ struct Depthwise {
       : taps(weights.vectors(9, channels)), bias(weights.vector(channels)) {}
 };
 
+// The base of each module. Its members take their weights as they are declared, which is in the order of
+// their packing.
+struct Module {
+  Arena& arena;
+  Weights& weights;
+  const unhaze_module& module;
+  const int64_t pixels = module.height * module.width, channels = module.channels;
+
+  static bool fits(const unhaze_module&) { return true; }
+  Matrix picture(int64_t columns) const { return make_matrix(arena, pixels, columns); }
+};
+
 UNHAZE_INLINE Floats sigmoid(Floats x) { return 1.f / (1.f + xsimd::exp(-x)); }
 UNHAZE_INLINE Floats silu(Floats x) { return x * sigmoid(x); }
 

@@ -8,13 +8,13 @@ namespace {
 constexpr int64_t kMaxLength = 1 << 14;
 
 // With a null `output`, it only checks the module and takes its room from the arena.
-template <typename Module>
+template <typename Kernel>
 unhaze_status run(const unhaze_module& module, Arena& arena, const unhaze_threads* threads, float* output) {
-  if (!Module::fits(module)) return fail(UNHAZE_BAD_ARGUMENT, "an input does not fit the picture");
+  if (!Kernel::fits(module)) return fail(UNHAZE_BAD_ARGUMENT, "an input does not fit the picture");
   const Layers layers(module, threads);
   const int64_t pixels = layers.pixels, channels = module.channels;
   Weights weights(module);
-  const Module kernel(arena, weights, module, pixels, channels);
+  const Kernel kernel(Module{arena, weights, module});
   const Matrix x = make_matrix(arena, pixels, channels);
   if (!weights.all_read()) return fail(UNHAZE_BAD_ARGUMENT, "the weights were packed for another module");
   for (int64_t i = 0; output && i < module.batch; ++i) {

@@ -5,21 +5,10 @@
 
 namespace unhaze {
 
-class ShiftMix {
+template <int Branches>
+class ShiftMix : public Module {
  public:
-  ShiftMix(Arena& arena, Weights& weights, int64_t pixels, int64_t channels, int branches)
-      : norm_(weights, channels),
-        context_(weights, channels),
-        project_bias_(weights.vector(8)),
-        gate_bias_(weights.vector(8)),
-        keep_(weights.vectors(branches, channels)),
-        project_(weights.matrix(channels, 8)),
-        gate_(weights.matrix(channels, 8)),
-        normal_(make_matrix(arena, pixels, channels)),
-        work_(make_matrix(arena, pixels, channels)),
-        offsets_(make_matrix(arena, pixels, 8)),
-        gates_(make_matrix(arena, pixels, 8)),
-        shifted_(make_joined(arena, pixels, channels)) {}
+  explicit ShiftMix(const Module& base) : Module(base) {}
 
   void run(const Layers& layers, Matrix x) const {
     layers.normalise(normal_, x, norm_);
@@ -79,11 +68,13 @@ class ShiftMix {
     }
   }
 
-  Norm norm_;
-  Depthwise context_;
-  const float *project_bias_, *gate_bias_;
-  Matrix keep_, project_, gate_;
-  Matrix normal_, work_, offsets_, gates_, shifted_;
+  Norm norm_{weights, channels};
+  Depthwise context_{weights, channels};
+  const float *project_bias_ = weights.vector(8), *gate_bias_ = weights.vector(8);
+  Matrix keep_ = weights.vectors(Branches, channels);
+  Matrix project_ = weights.matrix(channels, 8), gate_ = weights.matrix(channels, 8);
+  Matrix normal_ = picture(channels), work_ = picture(channels), offsets_ = picture(8), gates_ = picture(8);
+  Matrix shifted_ = make_joined(arena, pixels, channels);
 };
 
 }  // namespace unhaze
