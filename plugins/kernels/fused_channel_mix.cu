@@ -39,14 +39,6 @@ struct ChannelMix {
   T* output;
 };
 
-template <typename T>
-struct ChannelBuffers {
-  ChannelBuffers(Workspace& workspace, const Pictures& pictures)
-      : normed(workspace.take<T>(pictures.elements(pictures.channels))) {}
-
-  T* normed;
-};
-
 }  // namespace
 }  // namespace unhaze::fused
 
@@ -55,7 +47,7 @@ using namespace unhaze::fused;
 
 size_t unhaze_channel_mix_workspace(unhaze_dtype dtype, int64_t batch, int64_t height, int64_t width,
                                     int64_t channels, int64_t, int64_t) {
-  return workspace_bytes<ChannelBuffers>(dtype, batch, height, width, channels);
+  return check(batch, height, width, channels) ? 0 : batch * height * width * channels * element_bytes(dtype);
 }
 
 unhaze_status unhaze_channel_mix(unhaze_dtype dtype, int64_t batch, int64_t height, int64_t width,
@@ -67,12 +59,11 @@ unhaze_status unhaze_channel_mix(unhaze_dtype dtype, int64_t batch, int64_t heig
   return with_element_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const int c = pictures.channels;
-    Workspace memory(workspace);
-    const ChannelBuffers<T> buffers(memory, pictures);
+    T* normed = static_cast<T*>(workspace);
     Packed<T> packed(vectors, matrices);
-    const Norm<T> norm{static_cast<const T*>(x), packed.affine(c), buffers.normed};
-    const ChannelMix<T> mix{{packed, c, buffers.normed}, packed.affine(4 * c), packed.matrix(4 * c, c),
-                            packed.matrix(c, 4 * c),     packed.matrix(c, c),  norm.x,
+    const Norm<T> norm{static_cast<const T*>(x), packed.affine(c), normed};
+    const ChannelMix<T> mix{{packed, c, normed},     packed.affine(4 * c), packed.matrix(4 * c, c),
+                            packed.matrix(c, 4 * c), packed.matrix(c, c),  norm.x,
                             static_cast<T*>(output)};
     UNHAZE_TRY(packed.check(vector_count, matrix_count));
     UNHAZE_TRY(launch_on_tiles(pictures, norm, stream));

@@ -39,14 +39,6 @@ __global__ void __launch_bounds__(kThreads, 2)
   });
 }
 
-template <typename T>
-struct FeedForwardBuffers {
-  FeedForwardBuffers(Workspace& workspace, const Pictures& pictures)
-      : expanded(workspace.take<T>(pictures.elements(2 * pictures.channels))) {}
-
-  T* expanded;
-};
-
 }  // namespace
 }  // namespace unhaze::fused
 
@@ -55,7 +47,8 @@ using namespace unhaze::fused;
 
 size_t unhaze_feed_forward_workspace(unhaze_dtype dtype, int64_t batch, int64_t height, int64_t width,
                                      int64_t channels, int64_t, int64_t) {
-  return workspace_bytes<FeedForwardBuffers>(dtype, batch, height, width, channels);
+  return check(batch, height, width, channels) ? 0
+                                               : batch * height * width * 2 * channels * element_bytes(dtype);
 }
 
 unhaze_status unhaze_feed_forward(unhaze_dtype dtype, int64_t batch, int64_t height, int64_t width,
@@ -67,10 +60,9 @@ unhaze_status unhaze_feed_forward(unhaze_dtype dtype, int64_t batch, int64_t hei
   return with_element_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const int c = pictures.channels;
-    Workspace memory(workspace);
-    const FeedForwardBuffers<T> buffers(memory, pictures);
+    T* expanded = static_cast<T*>(workspace);
     Packed<T> packed(vectors, matrices);
-    const Expand<T> expand(packed, c, 2 * c, x, buffers.expanded);
+    const Expand<T> expand(packed, c, 2 * c, x, expanded);
     const Depthwise local = packed.depthwise(2 * c), last = packed.depthwise(c);
     UNHAZE_TRY(packed.check(vector_count, matrix_count));
 
@@ -79,6 +71,6 @@ unhaze_status unhaze_feed_forward(unhaze_dtype dtype, int64_t batch, int64_t hei
     scratch.tile<T>(std::min(kSlice, c));
     const int squares = ceil_div(pictures.height, kSide) * ceil_div(pictures.width, kSide);
     return launch(gate_and_filter<T>, dim3(squares, ceil_div(c, kSlice), pictures.batch), kThreads,
-                  scratch.bytes(), stream, pictures, buffers.expanded, local, last, static_cast<T*>(output));
+                  scratch.bytes(), stream, pictures, expanded, local, last, static_cast<T*>(output));
   });
 }
