@@ -28,7 +28,7 @@ set(target -target ${UNHAZE_CPU_ARCHITECTURE}-linux-gnu.2.27 -O2)
 set(flags -std=c++20 -g0 -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-math-errno
   -ffp-contract=fast -DNDEBUG -Wall -Wextra -I${PROJECT_SOURCE_DIR}/plugins/include -isystem ${pythran})
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB headers CONFIGURE_DEPENDS *.h ../include/*.h)
+file(GLOB headers CONFIGURE_DEPENDS *.h ../*.h ../include/*.h)
 
 set(libraries)
 foreach(set ${sets_${UNHAZE_CPU_ARCHITECTURE}})

@@ -1,18 +1,6 @@
 // Errors, and the choice of an instruction set.
 #include "vectors.h"
 
-namespace unhaze {
-namespace {
-thread_local const char* last_error = "";
-}
-
-unhaze_status fail(unhaze_status status, const char* why) {
-  last_error = why;
-  return status;
-}
-
-}  // namespace unhaze
-
 const char* unhaze_last_error() { return unhaze::last_error; }
 
 int unhaze_runs_on_host() { return 1; }

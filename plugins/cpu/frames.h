@@ -5,45 +5,11 @@
 
 namespace unhaze {
 
-constexpr int kMaxSide = 8192;
-
 inline bool is_yuv(int layout) {
   return layout == UNHAZE_I420 || layout == UNHAZE_NV12 || layout == UNHAZE_I420_10;
 }
 
 inline bool is_deep(int layout) { return layout == UNHAZE_BGR16 || layout == UNHAZE_I420_10; }
-
-inline unhaze_status check_size(int64_t height, int64_t width) {
-  if (std::min(height, width) < 1) return fail(UNHAZE_BAD_ARGUMENT, "a size is below 1");
-  return std::max(height, width) > kMaxSide ? fail(UNHAZE_TOO_LARGE, "a side is past 8192") : UNHAZE_OK;
-}
-
-inline unhaze_status check_pointers(std::initializer_list<const void*> pointers) {
-  for (const void* pointer : pointers) {
-    if (!pointer) return fail(UNHAZE_BAD_ARGUMENT, "a pointer is null");
-  }
-  return UNHAZE_OK;
-}
-
-inline unhaze_status check_frame(const unhaze_frame* frame) {
-  UNHAZE_TRY(check_pointers({frame}));
-  const int layout = frame->layout, width = frame->width;
-  UNHAZE_TRY(check_size(frame->height, width));
-  if (layout < UNHAZE_I420 || layout > UNHAZE_I420_10)
-    return fail(UNHAZE_BAD_ARGUMENT, "the layout is unknown");
-  if (is_yuv(layout) && (width | frame->height) % 2) {
-    return fail(UNHAZE_BAD_ARGUMENT, "a YUV frame has an odd side");
-  }
-  const int row_bytes[6][3] = {
-      {width, width / 2, width / 2}, {width, width}, {3 * width}, {6 * width}, {3 * width},
-      {2 * width, width, width}};
-  for (int i = 0; i < 3 && row_bytes[layout][i]; ++i) {
-    UNHAZE_TRY(check_pointers({frame->planes[i]}));
-    if (frame->pitches[i] < row_bytes[layout][i])
-      return fail(UNHAZE_BAD_ARGUMENT, "a pitch is shorter than a row");
-  }
-  return UNHAZE_OK;
-}
 
 inline uint8_t* row_of(const unhaze_frame& frame, int plane, int y) {
   return static_cast<uint8_t*>(frame.planes[plane]) + int64_t(y) * frame.pitches[plane];

@@ -57,7 +57,7 @@ size_t unhaze_cpu_module_workspace(const unhaze_module* module) {
 
 unhaze_status unhaze_cpu_module(const unhaze_module* module, const unhaze_threads* threads, float* output,
                                 void* workspace) {
-  if (!output || !workspace) return fail(UNHAZE_BAD_ARGUMENT, "a pointer is null");
+  UNHAZE_TRY(check_pointers({output, workspace}));
   Arena arena(workspace);
   return run_any(module, arena, threads, output);
 }

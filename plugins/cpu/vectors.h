@@ -1,4 +1,4 @@
-// What all the CPU kernels share: the vector type of this build, workspaces and errors.
+// What all the CPU kernels share: the vector type of this build, and workspaces.
 #pragma once
 
 #include <algorithm>
@@ -6,11 +6,10 @@
 #include <cstring>
 #include <xsimd/xsimd.hpp>
 
+#include "../checks.h"
 #include "unhaze_cpu.h"
 
 #define UNHAZE_INLINE inline __attribute__((always_inline))
-#define UNHAZE_TRY(call) \
-  if (const unhaze_status status = (call)) return status
 
 namespace unhaze {
 
@@ -18,8 +17,6 @@ using Floats = xsimd::batch<float>;
 using Ints = xsimd::batch<int32_t>;
 using Mask = Floats::batch_bool_type;
 constexpr int kLanes = Floats::size;
-
-unhaze_status fail(unhaze_status status, const char* why);
 
 constexpr int64_t whole_vectors(int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
 

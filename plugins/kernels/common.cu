@@ -1,14 +1,6 @@
 #include "common.cuh"
 
 namespace unhaze {
-namespace {
-thread_local const char* last_error = "no call has failed";
-}
-
-unhaze_status fail(unhaze_status status, const char* reason) {
-  last_error = reason;
-  return status;
-}
 
 unhaze_status check_sizes(std::initializer_list<int64_t> sizes) {
   double elements = 1;
@@ -18,18 +10,6 @@ unhaze_status check_sizes(std::initializer_list<int64_t> sizes) {
     elements *= double(size);
   }
   return elements < 0x1p40 ? UNHAZE_OK : fail(UNHAZE_TOO_LARGE, "a tensor has 2^40 elements or more");
-}
-
-bool aligned(std::initializer_list<const void*> pointers, size_t alignment) {
-  return std::all_of(pointers.begin(), pointers.end(), [=](const void* pointer) {
-    return reinterpret_cast<uintptr_t>(pointer) % alignment == 0;
-  });
-}
-
-unhaze_status check_pointers(std::initializer_list<const void*> pointers, size_t alignment) {
-  if (std::count(pointers.begin(), pointers.end(), nullptr))
-    return fail(UNHAZE_BAD_ARGUMENT, "a pointer is null");
-  return aligned(pointers, alignment) ? UNHAZE_OK : fail(UNHAZE_BAD_ARGUMENT, "a pointer is misaligned");
 }
 
 unhaze_status fill_with_zeros(void* memory, size_t bytes, unhaze_stream stream) {

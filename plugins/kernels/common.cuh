@@ -4,15 +4,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
-#include <algorithm>
-#include <initializer_list>
-
-#include "unhaze.h"
-
-#define UNHAZE_TRY(...)                                                                    \
-  do {                                                                                     \
-    if (const unhaze_status status_ = (__VA_ARGS__); status_ != UNHAZE_OK) return status_; \
-  } while (false)
+#include "../checks.h"
 
 namespace unhaze {
 
@@ -22,13 +14,8 @@ constexpr size_t kVectorBytes = 16;
 constexpr size_t kDefaultSharedBytes = 48 * 1024;  // what a block gets without asking
 constexpr size_t kMaxSharedBytes = 99 * 1024;      // the least of any GPU from sm_80 on
 
-// Records `reason`, a string that lives for ever, for unhaze_last_error, and returns `status`.
-unhaze_status fail(unhaze_status status, const char* reason);
-
 // Every size is at least 1 and below 2^30, and their product is below 2^40.
 unhaze_status check_sizes(std::initializer_list<int64_t> sizes);
-unhaze_status check_pointers(std::initializer_list<const void*> pointers, size_t alignment = 1);
-bool aligned(std::initializer_list<const void*> pointers, size_t alignment = kVectorBytes);
 
 template <typename Integer>
 __host__ __device__ constexpr Integer ceil_div(Integer a, Integer b) {

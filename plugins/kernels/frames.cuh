@@ -2,38 +2,25 @@
 #pragma once
 
 #include "common.cuh"
-#include "unhaze_frames.h"
 
 namespace unhaze {
 
-constexpr int kMaxSide = 8192;
 constexpr int kMapChannels = 6;
 constexpr int kFramesPerLaunch = 16;  // their descriptions travel in the 4 KB of a kernel's parameters
 
 inline unhaze_status check_pictures(int64_t count, int64_t height, int64_t width) {
   UNHAZE_TRY(check_sizes({count, height, width}));
-  return std::max(height, width) <= kMaxSide ? UNHAZE_OK : fail(UNHAZE_TOO_LARGE, "a side is past 8192");
+  return check_size(height, width);
 }
 
 __host__ __device__ inline bool is_yuv(int layout) { return layout == UNHAZE_I420 || layout == UNHAZE_NV12; }
 
+// These kernels have fewer layouts than the CPU's, and read pairs of bytes.
 inline unhaze_status check_frame(const unhaze_frame& frame) {
-  UNHAZE_TRY(check_pictures(1, frame.height, frame.width));
-  const int layout = frame.layout, width = frame.width;
-  if (layout < UNHAZE_I420 || layout > UNHAZE_BGR16)
-    return fail(UNHAZE_BAD_ARGUMENT, "the layout is unknown");
-  if (is_yuv(layout) && (width | frame.height) % 2) {
-    return fail(UNHAZE_BAD_ARGUMENT, "a YUV frame has an odd side");
-  }
-  const int row_bytes[4][3] = {{width, width / 2, width / 2}, {width, width}, {3 * width}, {6 * width}};
-  for (int i = 0; i < 3 && row_bytes[layout][i]; ++i) {
-    const int alignment = i == 0 && layout != UNHAZE_BGR8 ? 2 : 1;
-    UNHAZE_TRY(check_pointers({frame.planes[i]}, alignment));
-    if (frame.pitches[i] < row_bytes[layout][i] || frame.pitches[i] % alignment) {
-      return fail(UNHAZE_BAD_ARGUMENT, "a pitch is odd, or shorter than a row");
-    }
-  }
-  return UNHAZE_OK;
+  UNHAZE_TRY(check_frame(&frame, UNHAZE_BGR16));
+  const int alignment = frame.layout == UNHAZE_BGR8 ? 1 : 2;
+  UNHAZE_TRY(check_pointers({frame.planes[0]}, alignment));
+  return frame.pitches[0] % alignment ? fail(UNHAZE_BAD_ARGUMENT, "a pitch is odd") : UNHAZE_OK;
 }
 
 // One channel of a picture.
