@@ -66,7 +66,7 @@ class Case:
             inputs += [wkv.decay.float() / len(order), wkv.bonus.float() / len(order), order]
 
         self.arrays = []
-        for array in (*(x.numpy() for x in inputs), *getattr(packing, kind)(weights, packing.CpuPacker)):
+        for array in (*(x.numpy() for x in inputs), *getattr(packing.CpuPacker(weights), kind)()):
             self.arrays.append(fenced((1, array.size), array.dtype))
             self.arrays[-1][0] = array.ravel()
         *own, vectors, matrices = (Array(array.ctypes.data, array.size) for array in self.arrays)

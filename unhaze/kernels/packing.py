@@ -1,6 +1,6 @@
 """Lays a module's weights out as its fused kernel reads them, for PyTorch and for ONNX graphs alike.
 
-Weights are named and shaped as in the module's `state_dict`. The order of the calls in each function here
+Weights are named and shaped as in the module's `state_dict`. The order of the calls in each method here
 is that of the calls on `Packed` in plugins/kernels/fused_*.cu, and on `Weights` in plugins/cpu.
 """
 
@@ -25,12 +25,56 @@ class Packed(NamedTuple):
 
 
 class Packer:
-    """For the CUDA kernels."""
+    """For the CUDA kernels. Each packs one module, by the method of its name."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
         self._vectors: list[Array] = []
         self._matrices: list[Array] = []
+
+    def fourier_mix(self) -> Packed:
+        self.shift_mix()
+        self.linear("key", "value", "receptance")
+        self.affine("attention.wkv.norm")
+        self.linear("attention.gate", "output")
+        return self.finish()
+
+    def channel_mix(self) -> Packed:
+        self.shift_mix()
+        self.affine("activation")
+        self.linear("key", "value", "receptance")
+        return self.finish()
+
+    def semantic_bridge(self) -> Packed:
+        weights = self._weights
+        self.vector(weights["kernels.project.weight"].T)
+        self.depthwise("select.context")
+        gain, replacement = weights["correct.semantic_gain"], weights["correct.replacement"]
+        self.vector(1 + weights["correct.detail_gain"], gain * (1 + replacement), -gain * replacement)
+        self.linear("select.project", "merge")
+        return self.finish()
+
+    def feed_forward(self) -> Packed:
+        self.expansion("norm", "expand")
+        self.depthwise("local")
+        self.depthwise("output")
+        return self.finish()
+
+    def state_space(self) -> Packed:
+        """Of a `StructureBlock`'s norm and its state-space module."""
+        weights, scan = self._weights, "state_space.scan"
+        self.expansion("norm", "state_space.expand", "state_space.gate")
+        self.depthwise("state_space.local")
+        directions, channels, states = weights[f"{scan}.a_log"].shape
+        by_direction = weights[f"{scan}.select.weight"].reshape(directions, -1, channels)
+        low_rank, b, c = np.split(by_direction, [-2 * states, -states], axis=1)
+        low_rank = np.pad(low_rank, [(0, 0), (0, -low_rank.shape[1] % BLOCK), (0, 0)])
+        self.matrix(np.vstack([part.reshape(-1, channels) for part in (low_rank, b, c)]))
+        self.linear(*(f"{scan}.to_delta.{direction}" for direction in range(directions)))
+        self.vector(-np.exp(weights[f"{scan}.a_log"]), weights[f"{scan}.skip"], weights[f"{scan}.delta_bias"])
+        self.affine("state_space.norm")
+        self.linear("state_space.output")
+        return self.finish()
 
     def vector(self, *arrays: Array) -> None:
         self._vectors += [array.ravel() for array in arrays]
@@ -85,55 +129,3 @@ class CpuPacker(Packer):
 
     def finish(self) -> Packed:
         return Packed(*(np.pad(array, (0, self.SLACK)) for array in super().finish()))
-
-
-def fourier_mix(weights: Weights, kind: type[Packer] = Packer) -> Packed:
-    packer = kind(weights)
-    packer.shift_mix()
-    packer.linear("key", "value", "receptance")
-    packer.affine("attention.wkv.norm")
-    packer.linear("attention.gate", "output")
-    return packer.finish()
-
-
-def channel_mix(weights: Weights, kind: type[Packer] = Packer) -> Packed:
-    packer = kind(weights)
-    packer.shift_mix()
-    packer.affine("activation")
-    packer.linear("key", "value", "receptance")
-    return packer.finish()
-
-
-def semantic_bridge(weights: Weights, kind: type[Packer] = Packer) -> Packed:
-    packer = kind(weights)
-    packer.vector(weights["kernels.project.weight"].T)
-    packer.depthwise("select.context")
-    gain, replacement = weights["correct.semantic_gain"], weights["correct.replacement"]
-    packer.vector(1 + weights["correct.detail_gain"], gain * (1 + replacement), -gain * replacement)
-    packer.linear("select.project", "merge")
-    return packer.finish()
-
-
-def feed_forward(weights: Weights, kind: type[Packer] = Packer) -> Packed:
-    packer = kind(weights)
-    packer.expansion("norm", "expand")
-    packer.depthwise("local")
-    packer.depthwise("output")
-    return packer.finish()
-
-
-def state_space(weights: Weights, kind: type[Packer] = Packer) -> Packed:
-    """Of a `StructureBlock`'s norm and its state-space module."""
-    packer, scan = kind(weights), "state_space.scan"
-    packer.expansion("norm", "state_space.expand", "state_space.gate")
-    packer.depthwise("state_space.local")
-    directions, channels, states = weights[f"{scan}.a_log"].shape
-    by_direction = weights[f"{scan}.select.weight"].reshape(directions, -1, channels)
-    low_rank, b, c = np.split(by_direction, [-2 * states, -states], axis=1)
-    low_rank = np.pad(low_rank, [(0, 0), (0, -low_rank.shape[1] % BLOCK), (0, 0)])
-    packer.matrix(np.vstack([part.reshape(-1, channels) for part in (low_rank, b, c)]))
-    packer.linear(*(f"{scan}.to_delta.{direction}" for direction in range(directions)))
-    packer.vector(-np.exp(weights[f"{scan}.a_log"]), weights[f"{scan}.skip"], weights[f"{scan}.delta_bias"])
-    packer.affine("state_space.norm")
-    packer.linear("state_space.output")
-    return packer.finish()

@@ -51,7 +51,7 @@ def _replace(graph: gs.Graph, module: Module, packer: type[Packer]) -> None:
     if pattern.reads_channels_first:
         inputs = [transposed(x, TO_CHANNELS_LAST, f"input{index}") for index, x in enumerate(inputs)]
     x = inputs[0]
-    vectors, matrices = pattern.pack(module.weights(), packer)
+    vectors, matrices = pattern.pack(packer(module.weights()))
     constants, attributes = module.operator_arguments()
     constants += [
         gs.Constant(f"{name}:vectors", vectors),

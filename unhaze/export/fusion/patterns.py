@@ -8,7 +8,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from unhaze.export.scopes import scope
-from unhaze.kernels import packing
+from unhaze.kernels.packing import Array, Packed, Packer, Weights
 
 # A node: the path of the module that made it, from the pattern's own, and its type.
 Landmark = tuple[str, str]
@@ -17,7 +17,7 @@ Landmark = tuple[str, str]
 @dataclass(frozen=True)
 class Pattern:
     op: str
-    pack: Callable[[packing.Weights, type[packing.Packer]], packing.Packed]
+    pack: Callable[[Packer], Packed]
     # A path within the module that no other kind of module has.
     signature: str
     # Each input, as a node that reads it and its place among that node's inputs.
@@ -55,7 +55,7 @@ _NORM_INPUT = ((("norm", "LayerNormalization"), 0),)
 PATTERNS = (
     Pattern(
         "UnhazeFourierMix",
-        packing.fourier_mix,
+        Packer.fourier_mix,
         signature="attention.wkv",
         inputs=_SHIFT_INPUT,
         last=("output", "MatMul"),
@@ -63,7 +63,7 @@ PATTERNS = (
     ),
     Pattern(
         "UnhazeChannelMix",
-        packing.channel_mix,
+        Packer.channel_mix,
         signature="activation",
         inputs=_SHIFT_INPUT,
         last=("", "Mul"),
@@ -71,7 +71,7 @@ PATTERNS = (
     ),
     Pattern(
         "UnhazeSemanticBridge",
-        packing.semantic_bridge,
+        Packer.semantic_bridge,
         signature="correct",
         inputs=((("correct", "ReduceMean"), 0), (("", "Concat"), 1)),
         last=("merge", "Conv"),
@@ -80,7 +80,7 @@ PATTERNS = (
     ),
     Pattern(
         "UnhazeFeedForward",
-        packing.feed_forward,
+        Packer.feed_forward,
         signature="local",
         inputs=_NORM_INPUT,
         last=("output", "Conv"),
@@ -88,7 +88,7 @@ PATTERNS = (
     ),
     Pattern(
         "UnhazeStateSpace",
-        packing.state_space,
+        Packer.state_space,
         signature="state_space.scan",
         inputs=_NORM_INPUT,
         last=("state_space.output", "MatMul"),
@@ -115,9 +115,9 @@ class Module:
             and not any(tensor in graph.outputs for tensor in temporaries)
         )
 
-    def weights(self) -> packing.Weights:
+    def weights(self) -> Weights:
         """What PyTorch's `state_dict` held before the exporter transposed and folded it."""
-        weights: dict[str, packing.Array] = {}
+        weights: dict[str, Array] = {}
         factors = defaultdict(list)
         for node in self.nodes:
             layer = scope(node).removeprefix(self.path).lstrip(".")

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unhaze.kernels import packing
+from unhaze.kernels.packing import Packed, Packer
 from unhaze.model.base import channels_first, channels_last
 from unhaze.model.fourier_rwkv.blocks import bin_order
 from unhaze.model.fourier_rwkv.bridge import SemanticBridge
@@ -26,28 +26,26 @@ class _BySize(Generic[Constants]):
     Nothing is ever evicted, because a captured CUDA graph holds the addresses.
     """
 
-    KEPT = 2
+    MOST_SIZES = 2
 
     def __init__(self, compute: Callable[[int, int], Constants]) -> None:
         self._compute = compute
-        self._kept: dict[tuple[int, int], Constants] = {}
+        self._cache: dict[tuple[int, int], Constants] = {}
 
     def __call__(self, height: int, width: int) -> Constants:
-        if (height, width) in self._kept:
-            return self._kept[height, width]
+        if (height, width) in self._cache:
+            return self._cache[height, width]
         constants = self._compute(height, width)
-        if len(self._kept) < self.KEPT:
-            self._kept[height, width] = constants
+        if len(self._cache) < self.MOST_SIZES:
+            self._cache[height, width] = constants
         return constants
 
 
 class _Fused(nn.Module):
-    def __init__(
-        self, module: nn.Module, pack: Callable[[packing.Weights], packing.Packed], dtype: torch.dtype
-    ) -> None:
+    def __init__(self, module: nn.Module, pack: Callable[[Packer], Packed], dtype: torch.dtype) -> None:
         super().__init__()
         device = next(module.parameters()).device
-        packed = pack({name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()})
+        packed = pack(Packer({name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}))
         self.dtype = dtype
         self.weights = (
             torch.tensor(packed.vectors, device=device),
@@ -59,7 +57,7 @@ class FusedFourierMix(_Fused):
     """With the residual, on (B, H, W, C)."""
 
     def __init__(self, mix: Any, dtype: torch.dtype) -> None:
-        super().__init__(mix, packing.fourier_mix, dtype)
+        super().__init__(mix, Packer.fourier_mix, dtype)
         decay, bonus = mix.attention.wkv.decay.detach(), mix.attention.wkv.bonus.detach()
 
         def sequence(height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,7 +74,7 @@ class FusedChannelMix(_Fused):
     """With the residual, on (B, H, W, C)."""
 
     def __init__(self, mix: Any, dtype: torch.dtype) -> None:
-        super().__init__(mix, packing.channel_mix, dtype)
+        super().__init__(mix, Packer.channel_mix, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.channel_mix(x.to(self.dtype), *self.weights)
@@ -108,7 +106,7 @@ class FusedStage(nn.Module):
 
 class FusedBridge(_Fused):
     def __init__(self, bridge: SemanticBridge, dtype: torch.dtype) -> None:
-        super().__init__(bridge, packing.semantic_bridge, dtype)
+        super().__init__(bridge, Packer.semantic_bridge, dtype)
 
     def forward(self, encoded: Tensor, decoded: Tensor) -> Tensor:
         features = [channels_last(x).to(self.dtype) for x in (encoded, decoded)]
@@ -117,7 +115,7 @@ class FusedBridge(_Fused):
 
 class FusedFeedForward(_Fused):
     def __init__(self, feed_forward: GatedFeedForward, dtype: torch.dtype) -> None:
-        super().__init__(feed_forward, packing.feed_forward, dtype)
+        super().__init__(feed_forward, Packer.feed_forward, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         return channels_first(ops.feed_forward(channels_last(x).to(self.dtype), *self.weights))
@@ -127,7 +125,7 @@ class FusedStateSpace(_Fused):
     """With the norm before it, on (B, H, W, C)."""
 
     def __init__(self, block: StructureBlock, dtype: torch.dtype) -> None:
-        super().__init__(block, packing.state_space, dtype)
+        super().__init__(block, Packer.state_space, dtype)
         self.states = block.state_space.scan.a_log.shape[-1]
 
     def forward(self, x: Tensor) -> Tensor:
