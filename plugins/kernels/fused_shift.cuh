@@ -83,8 +83,8 @@ struct ShiftMix {
       const Two difference = load<2>(own.at(row, column)) + shifted * -1.f;
 #pragma unroll
       for (int branch = 0; branch < kBranches; ++branch) {
-        const Two kept = difference * load<2>(keep + branch * channels + column);
-        store<2>(tiles.branches[branch].at(row, column), shifted + kept);
+        const Two unshifted = difference * load<2>(keep + branch * channels + column);
+        store<2>(tiles.branches[branch].at(row, column), shifted + unshifted);
       }
     });
     __syncthreads();

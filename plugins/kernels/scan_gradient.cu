@@ -42,13 +42,13 @@ __device__ __forceinline__ float sum_over_warp(const Vector<float, N>& values) {
     return values[0] + __shfl_xor_sync(kFullWarp, values[0], kStretch);
   } else {
     const bool upper = threadIdx.x & (N / 2);
-    Vector<float, N / 2> kept;
+    Vector<float, N / 2> sums;
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) {
       const float low = values[i], high = values[i + N / 2];
-      kept[i] = (upper ? high : low) + __shfl_xor_sync(kFullWarp, upper ? low : high, N / 2);
+      sums[i] = (upper ? high : low) + __shfl_xor_sync(kFullWarp, upper ? low : high, N / 2);
     }
-    return sum_over_warp(kept);
+    return sum_over_warp(sums);
   }
 }
 
@@ -108,13 +108,13 @@ __global__ void __launch_bounds__(kWarp, 12)
 #pragma unroll 1
     for (int n = 0; n < shape.states; ++n) {
       const float a = shared.a[n][lane];
-      Vector<float, kStretch> decays, kept, shares;  // kept: what is left of the previous state
+      Vector<float, kStretch> decays, carried, shares;  // carried: what is left of the previous state
       float state = shared.start[n][lane];
 #pragma unroll
       for (int j = 0; j < kStretch; ++j) {
         decays[j] = fast_exp2(steps[j] * (a * kLog2E));
-        kept[j] = decays[j] * state;
-        state = fmaf(drives[j], shared.b[n][j], kept[j]);
+        carried[j] = decays[j] * state;
+        state = fmaf(drives[j], shared.b[n][j], carried[j]);
         shares[j] = grad_ys[j] * state;
       }
       const float grad_c = sum_over_warp(shares);
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kWarp, 12)
 #pragma unroll
       for (int j = kStretch - 1; j >= 0; --j) {
         grad_state = fmaf(grad_ys[j], shared.c[n][j], grad_state);
-        const float grad_exponent = grad_state * kept[j];
+        const float grad_exponent = grad_state * carried[j];
         shares[j] = grad_state * drives[j];
         grad_drives[j] = fmaf(grad_state, shared.b[n][j], grad_drives[j]);
         grad_steps[j] = fmaf(grad_exponent, a, grad_steps[j]);

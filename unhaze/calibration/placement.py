@@ -47,12 +47,9 @@ class Quantiser:
     def join_residual(self, layer: gs.Node) -> None:
         """In conv + skip -> Q, an INT8 skip lets TensorRT fuse the sum and the Q into the convolution."""
         add, *others = layer.outputs[0].outputs
-        if add.op == "Add" and not others and self._is_only_quantised(add.outputs[0]):
+        readers = [reader.op for reader in add.outputs[0].outputs]
+        if add.op == "Add" and not others and readers == ["QuantizeLinear"]:
             add.inputs = [self._activations.get(x.name, x) for x in add.inputs]
-
-    @staticmethod
-    def _is_only_quantised(tensor: gs.Tensor) -> bool:
-        return [reader.op for reader in tensor.outputs] == ["QuantizeLinear"]
 
     def _weights(self, layer: gs.Node) -> gs.Variable:
         weights = layer.inputs[1].values

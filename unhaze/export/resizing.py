@@ -37,5 +37,5 @@ def _is_small_and_bilinear(node: gs.Node) -> bool:
 
 
 def _interpolation(new: int, old: int) -> NDArray[np.float64]:
-    places = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
-    return np.maximum(1 - np.abs(places[:, None] - np.arange(old)), 0)
+    centres = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
+    return np.maximum(1 - np.abs(centres[:, None] - np.arange(old)), 0)

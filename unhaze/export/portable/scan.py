@@ -43,8 +43,8 @@ def selective_scan(
     hidden = build.reshape(hidden, batch, directions, length, states, channels)
     y = build("ReduceSum", build("Mul", hidden, in_scan_order(c, states, 1)), [3], keepdims=0)
 
-    places = (np.argsort(paths) + direction * length).reshape(directions, height, width)
-    y = build("Gather", build.reshape(y, batch, -1, channels), places, axis=1)
+    indices = (np.argsort(paths) + direction * length).reshape(directions, height, width)
+    y = build("Gather", build.reshape(y, batch, -1, channels), indices, axis=1)
     return build("Add", build("ReduceSum", y, [1], keepdims=0), build("Mul", x, d.values.sum(0)))
 
 

@@ -38,9 +38,9 @@ class ExternalEncoder:
         self._packets: deque[Packet] = deque()
         self._times: deque[int] = deque()
         self._last_pts = -(2**62)
-        # The container's header needs a keyframe before the encoder may give one, so a trial makes that.
-        with closing(start(first, rate, deliver=self._packets.append)) as trial:
-            trial.write(first)
+        # The container's header needs a keyframe before the encoder may give one, so a probe makes that.
+        with closing(start(first, rate, deliver=self._packets.append)) as probe:
+            probe.write(first)
         if not self._packets:
             raise InputError("the gst: encoder gave nothing for a frame; try it with gst-launch-1.0")
         self.stream = stream_for(container, self._packets[0])
