@@ -35,6 +35,7 @@ def earlier(path, age, now=None, **options):
     before = set(path.parent.iterdir())
     record(recorder(path, **(options or {"max_disk": 10**9})), encode([0, 0.1]))
     (made,) = set(path.parent.iterdir()) - before
+    retention.archive_at.cache_clear()
     os.utime(made, 2 * ((now or time.time()) - age,))
     return made
 
@@ -52,7 +53,12 @@ def clock(monkeypatch):
         clock.wall, clock.steady = clock.wall + seconds, clock.steady + seconds
         recorder.flush()
 
-    clock.go = go
+    def restart():
+        retention.archive_at.cache_clear()
+        monkeypatch.setattr(retention, "_clock", retention._Clock())
+
+    clock.go, clock.restart = go, restart
+    restart()
     return clock
 
 
@@ -149,6 +155,41 @@ def test_a_clock_that_leaps_ahead_for_a_while_deletes_nothing(tmp_path, clock):
     assert not old.exists()
 
 
+@pytest.mark.parametrize("leap", [8 * DAY, 365 * DAY])
+def test_a_clock_that_has_leapt_ages_nothing_even_if_the_camera_starts_again(tmp_path, clock, leap):
+    old = earlier(path := tmp_path / "gate.mp4", 6 * DAY, clock.wall)
+    clock.wall += leap
+    for _ in range(3):
+        clock.go(recording := recorder(path, max_age=WEEK), 2 * HOUR)
+    assert old.exists()
+    clock.go(recording, DAY)
+    assert not old.exists()
+
+
+@pytest.mark.parametrize("is_set_back", [True, False])
+def test_a_run_that_starts_a_year_later_waits_for_the_clock_to_be_set(tmp_path, clock, is_set_back):
+    old = earlier(path := tmp_path / "gate.mp4", DAY, clock.wall)
+    clock.wall += 365 * DAY
+    clock.restart()
+    clock.go(recording := recorder(path, max_age=WEEK))
+    assert old.exists()
+    clock.wall -= 365 * DAY * is_set_back
+    clock.go(recording)
+    clock.go(recording, 2 * HOUR)
+    assert old.exists() == is_set_back
+
+
+def test_a_cap_takes_the_oldest_first_after_the_clock_went_back_and_the_camera_started_again(tmp_path, clock):
+    made = []
+    for step in (0, -30 * DAY):
+        clock.wall += step
+        record(recorder(tmp_path / "gate.mp4", max_disk=10**9), encode([0, 0.1]))
+        made += set(tmp_path.iterdir()) - set(made)
+    (archive := recorder(tmp_path / "gate.mp4", max_disk=10**9)._archive).scan()
+    archive.trim(archive.size - 1)
+    assert list(tmp_path.iterdir()) == made[1:]
+
+
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_device_that_boots_in_1970_keeps_what_it_records_for_the_whole_age(tmp_path, clock, restarts):
     path, today = tmp_path / "gate.mp4", clock.wall
@@ -165,6 +206,7 @@ def test_a_device_that_boots_in_1970_keeps_what_it_records_for_the_whole_age(tmp
     clock.wall = today
     clock.go(recording)
     if restarts:
+        clock.restart()
         recording = recorder(path, max_age=WEEK)
     clock.go(recording, 6 * DAY)
     assert set(tmp_path.iterdir()) == {unset, new}

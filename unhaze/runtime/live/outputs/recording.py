@@ -21,7 +21,7 @@ from unhaze.media.writing.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint, File
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.live.faults import Fault
-from unhaze.runtime.live.outputs.retention import Archive, seal, stamp
+from unhaze.runtime.live.outputs.retention import archive_at, seal, stamp
 from unhaze.runtime.live.outputs.segment import NO_ROOM, SegmentFile
 from unhaze.runtime.live.outputs.sink import Output, Sink
 
@@ -47,7 +47,7 @@ class Recorder(Output):
         # A segment goes whole, once its end is too old.
         by_age = min(job.max_age / 10, 3600) if job.max_age else math.inf
         self._segment_seconds, self._segment_bytes = job.segment_seconds or by_age, math.inf
-        self._archive = Archive(self._path)
+        self._archive = archive_at(self._path.absolute())
         if job.has_retention:
             self._archive.share()
         self._expired = -math.inf  # when it last looked for old segments

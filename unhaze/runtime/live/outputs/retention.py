@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from weakref import WeakSet
 
@@ -26,6 +27,8 @@ _EARLIEST = 1_735_689_600
 _JUMP_SECONDS = 60
 # For this long after the system's clock has jumped, it may be wrong, and ages nothing.
 DOUBT_SECONDS = 3600
+# If even the newest segment is overdue by this much, a wrong clock is as likely as a break in recording.
+_LONGEST_BREAK = 90 * 86_400
 
 _archives: "WeakSet[Archive]" = WeakSet()
 _archives_lock = threading.Lock()
@@ -48,9 +51,38 @@ class _Segment:
     since: float  # when this run wrote or found it, by the clock that never jumps
     dated: bool  # whether only `modified` can say how old it is
 
-    def age(self, now: float | None) -> float:
-        by_date = now - self.modified if now and self.dated else 0
-        return max(time.monotonic() - self.since, by_date)
+    def age(self, offsets: Iterable[float]) -> float:
+        """The least that its date gives with any of the clock's offsets that do not put it in the future."""
+        now = time.monotonic()
+        possible = (offset for offset in offsets if self.since + offset > self.modified - _JUMP_SECONDS)
+        by_date = min((now + offset - self.modified for offset in possible if self.dated), default=0)
+        return max(now - self.since, by_date)
+
+
+class _Clock:
+    """What the system's clock has said while this process ran. Any of its settings may be the right one."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._offsets = [time.time() - time.monotonic()]  # from the clock that never jumps, the latest last
+        self.jumped = -math.inf
+
+    def offsets(self) -> list[float]:
+        with self._lock:
+            offset = time.time() - time.monotonic()
+            if abs(offset - self._offsets[-1]) > _JUMP_SECONDS:
+                others = [other for other in self._offsets if abs(offset - other) > _JUMP_SECONDS]
+                self._offsets, self.jumped = [*others, offset], time.monotonic()
+            return self._offsets
+
+
+_clock = _Clock()
+
+
+@lru_cache(maxsize=256)
+def archive_at(path: Path) -> "Archive":
+    """The same one for a camera that starts again, which so keeps the true order and ages of its segments."""
+    return Archive(path)
 
 
 class Archive:
@@ -66,7 +98,6 @@ class Archive:
         self.size = 0
         self._device: int | None = None
         self._lock = threading.RLock()  # Another recording may need room.
-        self._clock_offset, self._jumped = time.time() - time.monotonic(), -math.inf
         self._said_full = False
 
     def share(self) -> None:
@@ -102,7 +133,9 @@ class Archive:
         """A segment that has just been closed, and when it was last written to, by `time.monotonic`."""
         with self._lock, suppress(OSError):
             stat = path.stat()
-            self.segments[path] = _Segment(stat.st_size, stat.st_mtime, written, dated=False)
+            self.segments[self.folder / path.name] = _Segment(
+                stat.st_size, stat.st_mtime, written, dated=False
+            )
             self.size += stat.st_size
 
     def trim(self, limit: int) -> None:
@@ -112,12 +145,14 @@ class Archive:
 
     def expire(self, max_age: float) -> None:
         """Delete what ended longer ago than that. Where the clock leaves a doubt, a segment is kept."""
-        now, steady = time.time(), time.monotonic()
-        if abs(now - steady - self._clock_offset) > _JUMP_SECONDS:
-            self._jumped = steady
-        self._clock_offset = now - steady
-        believed = now if steady - self._jumped > DOUBT_SECONDS else None
+        now, steady, offsets = time.time(), time.monotonic(), _clock.offsets()
         with self._lock:
+            dated = [segment for segment in self.segments.values() if segment.dated]
+            doubted_since = _clock.jumped
+            # The clock may have jumped before this run began, and be about to be set.
+            if dated and min(segment.age(offsets) for segment in dated) > max_age + _LONGEST_BREAK:
+                doubted_since = max(doubted_since, *(segment.since for segment in dated))
+            believed = offsets if steady - doubted_since > DOUBT_SECONDS else []
             for path, segment in list(self.segments.items()):
                 ended = now - (steady - segment.since)
                 if segment.age(believed) > max_age:
@@ -144,7 +179,7 @@ class Archive:
 
     def _oldest_age(self) -> float:
         with self._lock:
-            return next((segment.age(time.time()) for segment in self.segments.values()), 0)
+            return next((segment.age(_clock.offsets()) for segment in self.segments.values()), 0)
 
     def _delete_oldest(self) -> int:
         with self._lock:
