@@ -14,9 +14,10 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks.rig.servers import HOST, PASSWORD, USER
+from benchmarks.rig.servers import HOST, PASSWORD, USER, wait_until
+from tests.runtime.fakes import FakeBackend
 from tests.runtime.jobs import camera_job
-from tests.runtime.live.checks import assert_plays
+from tests.runtime.live.checks import assert_plays, wait_for_frames
 from tests.runtime.player import H264, record
 from unhaze.base.errors import InputError
 from unhaze.runtime.config.planning import make_plan
@@ -140,6 +141,25 @@ def test_motion_jpeg_loses_no_frame_whatever_comes_before_its_first_part(serve, 
                 self.rfile.read()  # It stays connected, so frames must come before the answer's end.
 
     assert numbers(f"http://{serve(Camera)}/{path}", 5, timeout=10) == [0, 1, 2, 3, 4]
+
+
+def test_a_camera_that_is_slower_than_its_timeout_is_given_longer(serve, watch):
+    noise = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 256, (96, 128), np.uint8))[1].tobytes()
+
+    class Camera(BaseHTTPRequestHandler):
+        def do_GET(self):
+            part = b"--a\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(noise)
+            with suppress(OSError):
+                self.wfile.write(
+                    b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace;boundary=a\r\n\r\n"
+                )
+                while self.wfile.write(part + noise + b"\r\n"):
+                    time.sleep(0.7)
+
+    (status,) = watch(FakeBackend(), f"http://{serve(Camera)}/video", timeout=0.5, snapshot_seconds=0.1)
+    wait_until(lambda: status.timeout == 2, "a longer timeout")
+    wait_for_frames(status, 2)
+    assert (status.meter["reconnects"], status.has_frames) == (2, True)
 
 
 def test_a_live_playlist_is_paced_and_a_dead_one_is_not_played_again(serve, tmp_path):

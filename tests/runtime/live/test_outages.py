@@ -2,20 +2,25 @@
 
 import gc
 import threading
+import time
 from concurrent.futures import wait
-from itertools import pairwise
+from http.client import parse_headers
+from itertools import islice, pairwise
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import pytest
 
-from benchmarks.rig.servers import ClipPublisher, wait_until
+from benchmarks.rig.servers import HOST, ClipPublisher, wait_until
 from benchmarks.rig.service import fetch
 from tests.runtime.fakes import FakeBackend, stretch
 from tests.runtime.jobs import camera_job
 from tests.runtime.live.checks import finish, states, wait_for_frames
+from unhaze.base.errors import InputError
 from unhaze.media.reading.decoding import Decoder
 from unhaze.runtime.live.faults import wrong_login
 from unhaze.runtime.live.sources import source
 from unhaze.runtime.live.sources.cameras import RtspSource
+from unhaze.runtime.live.sources.feed import camera_frames
 
 
 @pytest.fixture
@@ -185,6 +190,69 @@ def test_a_slow_camera_that_serves_one_client_still_connects(watch, server, came
 
     wait_for_frames(status)
     assert link.connections > 1
+
+
+def test_a_silent_camera_gives_no_frame_once_its_timeout_has_passed(server, camera, link):
+    frames = camera_frames(camera_job(server.url("open", port=link.port), timeout=0.5))
+    list(islice(frames, 3))
+    link.silent, times = True, [time.monotonic()]
+    with pytest.raises(InputError, match="gone silent"):
+        times.extend(time.monotonic() for _ in frames)
+    assert all(later - earlier < 0.5 for earlier, later in pairwise(times))
+
+
+def test_a_camera_that_outlasts_an_attempt_is_said_not_to_answer_and_then_waited_for(server, camera, link):
+    link.answer_delay, faults = 1.2, []
+    job = camera_job(server.url("open", port=link.port), timeout=1, answer_seconds=1)
+    connected = source.connect(
+        RtspSource, job, lambda fault: faults.append(str(fault)) or 0, threading.Event()
+    )
+    connected.close()
+    assert set(faults) == {"it gave no answer in 1 s; if it is only slow, raise --timeout"}
+
+
+def test_a_camera_that_sends_no_keyframe_yet_is_not_offline(watch, server, camera, link, monkeypatch):
+    def without_keyframes(message):
+        start = message[16:18] if message.startswith(b"$\0") else b"\1\1"
+        kind = start[1] if start[0] & 31 == 28 else start[0]  # of the NAL unit, which may be in fragments
+        return message if kind & 31 == 1 else b""
+
+    monkeypatch.setattr("unhaze.runtime.live.sources.cameras._USUAL_KEYFRAME_SECONDS", 0.1)
+    link.rewrite = without_keyframes
+    (status,) = watch(FakeBackend(stretch), server.url("open", port=link.port))
+    wait_until(lambda: status.reason, "a reason")
+    assert status.problem() == "connecting: it is sending, but no keyframe has come yet"
+    link.rewrite = lambda message: message
+    wait_for_frames(status)
+    assert link.connections == 1
+
+
+@pytest.mark.parametrize("scheme", ["rtsp", "http"])
+@pytest.mark.parametrize(
+    ("offers", "said"),
+    [
+        (['Digest realm="a", nonce="b", algorithm="SHA-256"'], "Digest SHA-256 login"),
+        (
+            ['Digest realm="a", nonce="b"', 'Digest realm="a", nonce="b", algorithm=SHA-512-256'],
+            "SHA-512-256",
+        ),
+        (["NTLM"], "NTLM login"),
+        (['Digest realm="a", nonce="b", algorithm=SHA-256', 'Digest realm="a", nonce="b"'], "wrong user"),
+    ],
+)
+def test_a_kind_of_login_that_cannot_be_given_is_named(stack, scheme, offers, said):
+    class Camera(StreamRequestHandler):
+        def handle(self):
+            while self.rfile.readline():
+                headers = [f"CSeq: {parse_headers(self.rfile)['CSeq']}", "Content-Length: 0"]
+                headers += [f"WWW-Authenticate: {offer}" for offer in offers]
+                self.wfile.write("\r\n".join([f"{scheme.upper()}/1.0 401 No", *headers, "\r\n"]).encode())
+
+    camera = stack.enter_context(ThreadingTCPServer((HOST, 0), Camera))
+    threading.Thread(target=camera.serve_forever, args=[0.01], daemon=True).start()
+    stack.callback(camera.shutdown)
+    with pytest.raises(InputError, match=said):
+        next(camera_frames(camera_job(f"{scheme}://a:b@{HOST}:{camera.server_address[1]}/live")))
 
 
 def test_two_attempts_that_overlap_count_as_one_wrong_login(monkeypatch):

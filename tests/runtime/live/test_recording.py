@@ -21,7 +21,7 @@ from unhaze.media.containers import LIVE_SUFFIXES
 from unhaze.media.writing.encoding import EncoderSettings
 from unhaze.media.writing.packets import PacketEncoder
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.config.endpoints import parse_output
+from unhaze.runtime.config.endpoints import Rtsp, parse_output
 from unhaze.runtime.live.faults import Fault
 from unhaze.runtime.live.outputs.recording import Recorder
 from unhaze.runtime.live.outputs.retention import report_other_files
@@ -170,7 +170,7 @@ def test_a_departed_cameras_last_frames_reach_the_disk(watch, monkeypatch, tmp_p
             time.sleep(0.1)  # so that it is gone before any is decoded
             return [Frame((np.zeros((48, 64, 3), np.uint8),), time=packet / 10)]
 
-    monkeypatch.setitem(SOURCES, "rtsp", Departing)
+    monkeypatch.setitem(SOURCES, Rtsp, Departing)
     (status,) = watch(FakeBackend(), "rtsp://127.0.0.1:1/", output=str(path := tmp_path / "out.mp4"))
 
     wait_until(lambda: path.exists() and b"mdat" in path.read_bytes(), "the frames to be stored")

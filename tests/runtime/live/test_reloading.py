@@ -1,6 +1,7 @@
 """Reloads, and what outlasts a restart. All but the last test run `stream` in this process."""
 
 import gc
+import hashlib
 import json
 import logging
 import re
@@ -149,6 +150,9 @@ def test_a_bad_config_is_reported_and_changes_nothing(site, clip):
             (changed | {"yard": {"source": "absent.mp4"}}, {}, "absent.mp4: no such file"),
             (changed | {"yard": {"source": "rtsp://a:${ABSENT}@127.0.0.1/"}}, {}, "ABSENT is not set"),
             (changed | {"film": {"loop": False, "output": "a.mp4"}}, {}, "film: is a file"),
+            (changed, {"fps": "1e999999999"}, "fps: write frames a second"),
+            (changed, {"output": [f"{n}.mp4" for n in range(17)]}, "at most 16"),
+            (changed | {"yard": {"source": "rtsp://?" + "${HOME}" * 50_000}}, {}, "over 4096 characters"),
             (changed, {"preview": 8080, "mode": "native"}, "mode and preview cannot change"),
             (changed, {"preview_token": "Zq7-correct-horse"}, "preview_token cannot change"),
         ]:
@@ -270,14 +274,13 @@ def test_many_reloads_leave_nothing_behind(site):
         )
 
 
-def test_the_later_of_the_page_and_the_config_wins(site, private_state):
+def test_the_later_of_the_page_and_the_config_wins(site):
     def controls():
         gate = site.cameras()["gate"]
         return gate["strength"], gate["defog"], gate["regions"], gate["size"], gate["state"]
 
     configured = {"strength": 0.8, "size": "64x64"}
     with site.started({"gate": configured}):
-        assert not private_state.exists()
         text = site.config.read_text()
         put(site.url, "gate", strength=0.3, defog="off", regions=[TRIANGLE], size=None, enabled=False)
         site.reload()
@@ -294,12 +297,10 @@ def test_the_later_of_the_page_and_the_config_wins(site, private_state):
         assert controls() == (0.8, "auto", [TRIANGLE], None, "disabled")
 
 
-def test_the_day_of_fog_outlasts_a_restart(site, tmp_path, monkeypatch):
+def test_the_day_of_fog_outlasts_a_restart(site, tmp_path):
     state, cameras = tmp_path / "state.json", {"gate": {"enabled": False}}
-    with monkeypatch.context() as patch:
-        patch.setattr("unhaze.runtime.live.reloading.STEP_SECONDS", 0.05)
-        with site.started(cameras, state=state.name):
-            wait_until(state.exists, "the state file")
+    with site.started(cameras, state=state.name):
+        pass
     stored = json.loads(state.read_text())
     steps = stored["fog"]["gate"]
     steps.insert(0, older := {"time": steps[0]["time"] - 3600, "fog": "dense", "haze": 0.6})
@@ -317,28 +318,64 @@ def test_a_state_that_would_replace_an_output_is_refused(run, clip, tmp_path, fl
     run(clip(), "--loop", flag, place, "--state", place).refused("both an output and the state file")
 
 
-def test_a_camera_without_a_name_does_not_get_anothers_settings(site, clip):
-    first, second = ({"name": None, "source": f"gst:videotestsrc pattern={n}"} for n in (1, 2))
-    with site.started({"a": first, "b": second}, enabled=False):
+def test_fog_is_stored_early_in_case_the_run_is_killed(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("unhaze.runtime.live.reloading._FIRST_SAVE_SECONDS", 0.05)
+    state = tmp_path / "state.json"
+    with site.started({"gate": {"enabled": False}}, state=state.name):
+        wait_until(lambda: state.exists() and json.loads(state.read_text())["fog"], "the fog")
+
+
+def unnamed(*sources):
+    return {index: {"name": None, "source": source} for index, source in enumerate(sources)}
+
+
+def strengths(site):
+    return {name: camera["strength"] for name, camera in site.cameras().items()}
+
+
+def test_a_camera_without_a_name_keeps_its_number_and_its_settings(site):
+    a, b, c = (f"gst:videotestsrc pattern={n}" for n in range(3))
+    with site.started(unnamed(a, b), enabled=False):
         put(site.url, "camera", strength=0.3)
-    with site.started({"b": second}, enabled=False):
-        assert site.cameras()["camera"]["strength"] == 1
+        put(site.url, "camera-2", strength=0.6)
+    with site.started(unnamed(b), enabled=False):
+        assert strengths(site) == {"camera-2": 0.6}
+        site.reload(unnamed(c, b, a), enabled=False)
+        assert list(strengths(site).items()) == [("camera-3", 1), ("camera-2", 0.6), ("camera", 0.3)]
 
 
-def test_a_reload_does_not_pass_a_cameras_name_to_another(site):
-    a, b, c = ({"name": None, "source": f"rtsp://127.0.0.1:9/channel{n}"} for n in range(3))
-    with site.started({"a": a, "b": b, "twin": b}, enabled=False):
-        for cameras in ({"b": b}, {"b": b, "a": a}, {"c": c, "a": a, "b": b}):
-            assert "without a name are numbered" in site.reload(cameras, enabled=False)
-        assert list(site.cameras()) == ["127.0.0.1", "127.0.0.1-2", "127.0.0.1-3"]
-        for cameras, names in [
-            ({"a": a, "b": b}, ["127.0.0.1", "127.0.0.1-2"]),
-            ({"edited": c, "b": b}, ["127.0.0.1", "127.0.0.1-2"]),
-            ({"b": b | {"name": "127.0.0.1-2"}}, ["127.0.0.1-2"]),
-            ({"b": b | {"name": "yard"}}, ["yard"]),
-        ]:
-            assert "not reloaded" not in site.reload(cameras, enabled=False)
-            assert list(site.cameras()) == names
+@pytest.mark.parametrize(
+    ("before", "after", "name"),
+    [
+        ("rtsp://127.0.0.1:9/main", "rtsp://127.0.0.1:9/sub", "127.0.0.1"),
+        ("rtsp://localhost:9/main", "rtsp://127.0.0.1:9/main", "127.0.0.1"),
+    ],
+)
+def test_settings_stay_when_a_source_is_edited(site, before, after, name):
+    with site.started(unnamed(before), enabled=False):
+        put(site.url, "0", strength=0.3)
+        site.reload(unnamed(after), enabled=False)
+        assert strengths(site) == {name: 0.3}
+        site.reload({name: {"source": before}}, enabled=False)
+        assert strengths(site) == {name: 0.3}, "and when it is given that name"
+
+
+def test_the_settings_of_an_unnamed_camera_are_found_in_an_earlier_releases_file(site, tmp_path):
+    digest = hashlib.sha256(b"127.0.0.1:9/main").hexdigest()[:4]
+    entry = {"set": {"strength": 0.3}, "instead_of": {}}
+    (tmp_path / "state.json").write_text(
+        json.dumps({"version": 1, "cameras": {f"127.0.0.1/{digest}": entry}})
+    )
+    with site.started(unnamed("rtsp://a:b@127.0.0.1:9/main"), enabled=False, state="state.json"):
+        assert strengths(site) == {"127.0.0.1": 0.3}
+
+
+def test_cameras_are_not_renumbered_by_a_reload_if_their_numbers_cannot_be_stored(site, tmp_path, caplog):
+    (tmp_path / "folder").touch()
+    a, b, top = "rtsp://127.0.0.1:9/a", "rtsp://127.0.0.1:9/b", {"enabled": False, "state": "folder/s.json"}
+    with site.started(unnamed(a, b), **top):
+        assert "their numbers may change" in caplog.text
+        assert "would be numbered anew" in site.reload(unnamed(b), **top)
 
 
 def test_a_state_that_cannot_be_written_is_reported_and_written_later(site, tmp_path, caplog):
@@ -347,11 +384,8 @@ def test_a_state_that_cannot_be_written_is_reported_and_written_later(site, tmp_
         assert put(site.url, "gate", strength=0.3)["strength"] == 0.3
         assert "folder/state.json: cannot be written" in caplog.text
         (tmp_path / "folder").unlink()
-    assert json.loads((tmp_path / "folder" / "state.json").read_text()) == {
-        "version": 1,
-        "cameras": {"gate": {"set": {"strength": 0.3}, "instead_of": {}}},
-        "fog": {},
-    }
+    stored = json.loads((tmp_path / "folder" / "state.json").read_text())
+    assert stored["cameras"] == {"gate": {"set": {"strength": 0.3}, "instead_of": {}}}
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ class Endpoint:
 
     is_live: ClassVar[bool] = True  # As a source it has no end, and as an output it cannot be waited for.
     may_be_file: ClassVar[bool] = False  # whether only its server can say if it is live
+    has_namesakes: ClassVar[bool] = False  # whether other cameras may have the same default name
     is_pipe: ClassVar[bool] = False  # whether it is stdin or stdout, which cannot be opened twice
     has_times: ClassVar[bool] = True  # or else --fps gives its frames theirs
     takes_sound: ClassVar[bool] = True  # as a camera's output
@@ -70,6 +71,15 @@ class Endpoint:
     @property
     def destination(self) -> str:
         """The same for two outputs that would write to one place."""
+        return self.target
+
+    @property
+    def digest(self) -> str:
+        """What tells it from its namesakes. It is slow, since a path may hold a key that could be guessed."""
+        secret = os.fsencode(self._identity())
+        return hashlib.pbkdf2_hmac("sha256", secret, os.fsencode(self.label), 20_000).hex()[:10]
+
+    def _identity(self) -> str:
         return self.target
 
     @property
@@ -106,7 +116,7 @@ class StandardOutput(Endpoint):
 
 
 class Gstreamer(Endpoint):
-    takes_sound = False
+    takes_sound, has_namesakes = False, True
 
     def for_stream(self, name: str) -> Endpoint:
         return replace(self, target=self.target.replace("{name}", re.sub(r"([^\w.-])", r"\\\1", name)))
@@ -174,7 +184,7 @@ class Numbered(_OnDisk):
 
 
 class Url(Endpoint):
-    uses_tls = True
+    uses_tls = has_namesakes = True
     _values = r"[?=].*"  # the part of a path in which a # would end the URL
 
     @classmethod
@@ -186,6 +196,10 @@ class Url(Endpoint):
         url = cls(target, f"{scheme}://{server}", host.strip("[]").replace(":", "-"), read_as_encoded=encoded)
         url._check(login)
         return url
+
+    def _identity(self) -> str:
+        url = urlsplit(self.target)
+        return f"{url.path}?{url.query}"  # A new password does not make it another camera.
 
     def _check(self, login: str) -> None:
         """Refuse what its protocol cannot take."""
@@ -206,11 +220,7 @@ class Http(Url):
 
     def as_file(self) -> Endpoint:
         """It is named by a digest of its URL, so that no order or later run gives it another's name."""
-        url = urlsplit(self.target)
-        # A slow digest, since the URL may hold a key that could be guessed.
-        secret = os.fsencode(f"{url.path}?{url.query}")
-        digest = hashlib.pbkdf2_hmac("sha256", secret, self.label.encode(), 20_000)
-        return replace(self, name=f"{self.name}-{digest.hex()[:10]}")
+        return replace(self, name=f"{self.name}-{self.digest}")
 
 
 class Rtmp(Url):

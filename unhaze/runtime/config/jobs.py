@@ -1,6 +1,5 @@
 """What there is to do, checked. Nothing that runs a job sees the flags or the file that it came from."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -17,6 +16,7 @@ from unhaze.picture.frames.fitting import fitted
 from unhaze.picture.frames.frame import Frame, side_by_side
 from unhaze.runtime.config.alarm import AlarmPlan
 from unhaze.runtime.config.endpoints import Endpoint, File
+from unhaze.runtime.config.roster import Roster
 from unhaze.runtime.config.urls import Address
 from unhaze.runtime.dehaze.controls import Controls
 
@@ -28,6 +28,7 @@ ANY_PORT = Address("127.0.0.1", 0)
 @dataclass(frozen=True, kw_only=True)
 class Job:
     name: str
+    is_named: bool = field(default=True, compare=False)  # or else it is called after its source
     source: Endpoint
     outputs: tuple[Endpoint, ...] = ()
     controls: Controls = field(default_factory=Controls)
@@ -46,11 +47,6 @@ class Job:
     @property
     def files(self) -> list[Path]:
         return [Path(output.target) for output in self.outputs if isinstance(output, File)]
-
-    @property
-    def has_default_name(self) -> bool:
-        """Whether it was given no name, and so is called after its source: `host`, `host-2` and so on."""
-        return bool(re.fullmatch(rf"{re.escape(self.source.name)}(-\d+)?", self.name))
 
     @property
     def piped(self) -> bool:
@@ -90,6 +86,10 @@ class CameraJob(Job):
     segment_seconds: float | None = None
     max_disk: int | None = None  # bytes, for each of its recordings
     max_age: float | None = None  # seconds for which a segment is kept
+    answer_seconds: float = 10  # A camera may wake up first, or delay its answer to a wrong password.
+    # Neither changes how a camera runs once it is live, so a reload does not start it again for them.
+    is_awaited: bool = field(default=True, compare=False)  # whether it is retried if it has never answered
+    in_site: bool = field(default=True, compare=False)  # whether the other settings say that it is a camera
     # For an HTTP URL, which may prove to be a file once it answers: the job that it then is, checked.
     as_file: Callable[[], FileJob] | None = field(default=None, repr=False, compare=False)
 
@@ -114,6 +114,7 @@ class Plan:
     jobs: list[Job]
     config: Path | None = None  # the file that it came from
     state: Path | None = None  # where controls are kept, if not in the usual place
+    roster: Roster = field(default_factory=Roster)  # to be stored once the plan is in force
     model: str | None = None
     backend: str = "auto"
     mode: Mode | None = None

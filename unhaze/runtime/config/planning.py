@@ -20,6 +20,7 @@ from unhaze.runtime.config.conflicts import check_conflicts
 from unhaze.runtime.config.endpoints import GSTREAMER_PREFIX, Endpoint, File, parse_source
 from unhaze.runtime.config.jobs import ANY_PORT, CameraJob, FileJob, Job, Plan
 from unhaze.runtime.config.names import unique_names
+from unhaze.runtime.config.roster import Roster, name_cameras, read_roster, roster_path
 from unhaze.runtime.config.serving import served
 from unhaze.runtime.config.settings import TOKEN_VARIABLE, Options, Settings
 from unhaze.runtime.config.urls import Address
@@ -27,7 +28,7 @@ from unhaze.runtime.dehaze.controls import Controls
 
 MIN_TOKEN_LENGTH = 8
 MAX_CAMERAS = 64
-# Asks whether a URL is a file, with FFmpeg's options and a timeout. None if the server has nothing there.
+# Asks whether a URL is a file, with FFmpeg's options and a timeout. None if the server refuses or is down.
 Probe = Callable[[Endpoint, dict[str, str], float], bool | None]
 
 
@@ -35,28 +36,37 @@ def make_plan(settings: Settings, config: Path | None = None, probe: Probe | Non
     """`config` is the file that the settings came from. With no `probe`, HTTP URLs start as cameras."""
     options = list(map(settings.options_for, settings.cameras))
     sources = [own.source_at(camera.source) for own, camera in zip(options, settings.cameras, strict=True)]
+    _check_count(sum(source.is_live and not source.may_be_file for source in sources))
+    in_site = _in_site(settings, sources, options, config)
+    # A file plays the camera if it is looped, or only watched.
+    played = [own.loop or bool((settings.preview or settings.serve) and not own.output) for own in options]
+    is_file = [not played[i] and _is_file(s, options[i], in_site[i], probe) for i, s in enumerate(sources)]
+    _check_count(is_file.count(False))
+    sources = [source.as_file() if file else source for source, file in zip(sources, is_file, strict=True)]
     given = [camera.name for camera in settings.cameras]
-    names, file_names = unique_names(given, sources), unique_names(given, [s.as_file() for s in sources])
+    names, roster = _names(given, sources, is_file, roster_path(settings.state, config))
     jobs: list[Job] = []
 
     def late_file_job(index: int) -> FileJob:
-        job = replace(_file_job(file_names[index], sources[index], options[index]), name=names[index])
+        name = given[index] or sources[index].as_file().name
+        job = replace(_file_job(name, sources[index], options[index]), name=names[index])
         check_conflicts([job, *(other for other in jobs if other.name != job.name)])
         return job
 
     for index, (name, source, own) in enumerate(zip(names, sources, options, strict=True)):
         if own.overwrite and own.skip_existing:
             raise InputError("overwrite and skip_existing are both set; keep one")
-        # The one place that tells a file from a camera.
-        if own.loop or ((settings.preview or settings.serve) and not own.output):
-            jobs.append(replace(_camera_job(name, source, own), loop=own.loop or not source.is_live))
-        elif _is_file(source, own, config, probe):
-            jobs.append(_file_job(file_names[index] if source.may_be_file else name, source, own))
-        else:
-            as_file = partial(late_file_job, index) if source.may_be_file else None
-            jobs.append(replace(_camera_job(name, source, own), as_file=as_file))
+        if is_file[index]:
+            jobs.append(_file_job(name, source, own))
+            continue
+        job = replace(_camera_job(name, source, own), is_named=bool(given[index]))
+        if played[index]:
+            job = replace(job, loop=own.loop or not source.is_live)
+        elif source.may_be_file:
+            job = _perhaps_file(job, partial(late_file_job, index), in_site[index])
+        jobs.append(job)
     cameras = [job for job in jobs if isinstance(job, CameraJob)]
-    _check_cameras(cameras)
+    _check_segments(cameras)
     check_conflicts(jobs, settings.stats_json, settings.state)
     login = settings.serve_login.get_secret_value() if settings.serve_login else None
     if settings.serve:
@@ -76,7 +86,9 @@ def make_plan(settings: Settings, config: Path | None = None, probe: Probe | Non
         if isinstance(job, CameraJob)
     }
     shared["alarm"] = plan_alarm(alarms, settings.webhook, settings.mqtt)
-    return Plan(jobs=_share_disk(jobs, settings), config=config, preview=preview, token=token, **shared)
+    return Plan(
+        jobs=_share_disk(jobs, settings), config=config, roster=roster, preview=preview, token=token, **shared
+    )
 
 
 def is_archive(settings: Settings) -> bool:
@@ -115,24 +127,61 @@ def reading_job(settings: Settings, probe: Probe) -> tuple[CameraJob, bool]:
     job = replace(_camera_job(source.name, source, settings), loop=settings.loop)
     check_conflicts([job])
     if source.may_be_file and not job.loop:
-        job = replace(job, as_file=partial(_file_job, job.name, source, settings))
-    return job, not job.loop and _is_file(source, settings, None, probe)
+        job = _perhaps_file(job, partial(_file_job, job.name, source, settings), in_site=False)
+    return job, not job.loop and _is_file(source, settings, False, probe)
 
 
-def _is_file(source: Endpoint, options: Options, config: Path | None, probe: Probe | None) -> bool:
+def _names(
+    given: list[str | None], sources: list[Endpoint], is_file: list[bool], path: Path
+) -> tuple[list[str], Roster]:
+    cameras = [i for i, source in enumerate(sources) if source.has_namesakes and not is_file[i]]
+    unnamed, named = [i for i in cameras if not given[i]], [sources[i] for i in cameras if given[i]]
+    earlier = read_roster(path) if unnamed else Roster()
+    numbered, roster = name_cameras([sources[i] for i in unnamed], named, set(filter(None, given)), earlier)
+    by_index = dict(zip(unnamed, numbered, strict=True))
+    return unique_names([by_index.get(i, name) for i, name in enumerate(given)], sources), roster
+
+
+def _in_site(
+    settings: Settings, sources: list[Endpoint], options: list[Options], config: Path | None
+) -> list[bool]:
+    """For each source, whether the rest of the run is about cameras, so that it is most likely one too."""
+    watched = bool(settings.serve or settings.mqtt or settings.webhook or (config and settings.preview))
+    cameras = [
+        own.loop or (s.is_live and not _is_named_as_video(s)) for s, own in zip(sources, options, strict=True)
+    ]
+    count = sum(cameras) if config else 0
+    return [watched or count > is_camera for is_camera in cameras]
+
+
+def _is_file(source: Endpoint, options: Options, in_site: bool, probe: Probe | None) -> bool:
     """A server is asked only with reason: a camera may take one client, or count its logins."""
     if not (source.may_be_file and probe):
         return not source.is_live
     try:
         camera = _camera_job(source.name, source, options)
     except InputError:
-        return bool(probe(source, options.input_options, options.timeout))
-    if not is_video(Path(urlsplit(source.target).path)):
+        return probe(source, options.input_options, options.timeout) is not False
+    if not _is_named_as_video(source):
         return False
-    # A relay answers 404 until its camera is up, and a site must wait for that.
-    waits = config or camera.is_segmented or _has_live_output(camera)
     answer = probe(source, camera.input_options, camera.timeout)
-    return not waits if answer is None else answer
+    # A relay refuses until its camera is up, and a site must wait for that.
+    return not (in_site or _runs_for_ever(camera)) if answer is None else answer
+
+
+def _perhaps_file(job: CameraJob, as_file: Callable[[], FileJob], in_site: bool) -> CameraJob:
+    in_site = in_site or _runs_for_ever(job)
+    return replace(
+        job, as_file=as_file, in_site=in_site, is_awaited=in_site or not _is_named_as_video(job.source)
+    )
+
+
+def _is_named_as_video(source: Endpoint) -> bool:
+    return source.may_be_file and is_video(Path(urlsplit(source.target).path))
+
+
+def _runs_for_ever(job: CameraJob) -> bool:
+    return job.is_segmented or _has_live_output(job)
 
 
 def _has_live_output(job: Job) -> bool:
@@ -200,9 +249,12 @@ def _camera_job(name: str, source: Endpoint, options: Options) -> CameraJob:
     return job
 
 
-def _check_cameras(cameras: list[CameraJob]) -> None:
-    if len(cameras) > MAX_CAMERAS:
+def _check_count(cameras: int) -> None:
+    if cameras > MAX_CAMERAS:
         raise InputError(f"one run takes at most {MAX_CAMERAS} cameras; share them among several")
+
+
+def _check_segments(cameras: list[CameraJob]) -> None:
     segmented = [job for job in cameras if job.is_segmented]
     if segmented and not any(job.files for job in segmented):
         raise InputError("segments need a file to record to; add `-o FOLDER/{name}.mp4`")

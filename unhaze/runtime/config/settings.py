@@ -1,8 +1,8 @@
 """The settings of `unhaze stream`, from a config file, from flags, or from both."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -30,6 +30,8 @@ from unhaze.runtime.dehaze.controls import Controls
 
 TOKEN_VARIABLE = "UNHAZE_PREVIEW_TOKEN"
 _MAX_DEPTH = 4
+MAX_TEXT = 4096  # characters of one value, which is as long as a path or FFmpeg's URL can be
+MAX_OUTPUTS = 16
 # FFmpeg knows these options' values only in lower case. Others, such as a header, are free text.
 _WORD_OPTIONS = ("input_format", "pixel_format", "video_size", "rtsp_transport", "rtsp_flags", "fflags")
 
@@ -59,11 +61,10 @@ def _check_bytes(value: object) -> object:
 
 
 def _parse_fps(value: object) -> float:
-    try:
-        if 0.001 <= (fps := float(Fraction(str(value)))) <= 1000:
+    with suppress(ValueError, ArithmeticError):
+        top, slash, bottom = str(value).partition("/")
+        if 0.001 <= (fps := float(top) / float(bottom if slash else 1)) <= 1000:
             return fps
-    except (ValueError, ArithmeticError):
-        pass
     raise ValueError("write frames a second from 0.001 to 1000, such as 10 or 30000/1001")
 
 
@@ -79,7 +80,8 @@ def _check_location(value: object) -> str:
     """Pydantic's own check would refuse a file name that is not UTF-8, as a recorder's card may hold."""
     if not isinstance(value, (str, int)) or value == "":
         raise ValueError("expected a file, a device, a URL or a gst: pipeline")
-    text = str(value)
+    if len(text := str(value)) > MAX_TEXT:
+        raise ValueError(f"is over {MAX_TEXT} characters long; shorten it")
     return text if is_pipeline(text) or "://" in text else check_path(text)
 
 
@@ -106,7 +108,7 @@ class Options(Controls):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    output: Annotated[list[Output], _AS_LIST] = Field(default=[], repr=False)
+    output: Annotated[list[Output], _AS_LIST] = Field(default=[], max_length=MAX_OUTPUTS, repr=False)
     every: int | None = Field(default=None, ge=1)
     side_by_side: bool = False
     max_frames: int | None = Field(default=None, ge=1)
@@ -192,6 +194,8 @@ def _expand(content: Any, config: Path, depth: int = 0) -> Any:
         return [_expand(value, config, depth + 1) for value in content]
     if not isinstance(content, str):
         return content
+    if len(content) > MAX_TEXT:
+        raise InputError(f"{config}: a value is over {MAX_TEXT} characters long; shorten it")
     content = re.sub(r"^~/", "${HOME}/", content)
 
     def value_of(reference: re.Match[str]) -> str:
@@ -206,8 +210,9 @@ def _expand(content: Any, config: Path, depth: int = 0) -> Any:
 
 def _escaped(value: str, before: str, after: str) -> str:
     """In a URL's login or query, or between a pipeline's quotes, a value is text whatever it looks like."""
-    in_login = re.search(r"://[^/\s]*$", before) and re.match(r"[^/\s]*@", after)
-    if in_login or re.search(r"://\S*\?\S*=$", before):
+    _, in_url, rest = before.rpartition(" ")[2].partition("://")
+    in_login = in_url and "/" not in rest.rpartition("://")[2] and re.match(r"[^/\s]*@", after)
+    if in_login or ("?" in rest and before.endswith("=")):
         return quote(value, safe="", errors="surrogateescape")
     if is_pipeline(before) and before.count('"') % 2:
         return re.sub(r'(["\\])', r"\\\1", value)

@@ -1,5 +1,6 @@
 """A video on an HTTP server is fetched first, since its index may lie at its end and not all servers seek."""
 
+import errno
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ import av
 from unhaze.base.errors import InputError
 from unhaze.base.files import drafting, reporting_write_errors
 from unhaze.media.reading.clips import Clip, open_clip, open_url
+from unhaze.runtime.config.endpoints import Endpoint
 from unhaze.runtime.config.jobs import Job
 from unhaze.runtime.io.http import HLS, Remote, is_true_length
-from unhaze.runtime.io.tls import Untrusted, url_options
+from unhaze.runtime.io.logins import ask_without_login, login_problem
+from unhaze.runtime.io.tls import Untrusted, certificate_problem, url_options
 
 _STALL_SECONDS = 15
 
@@ -67,5 +70,19 @@ def _fetch(job: Job, options: dict[str, str], copy: Path, stop: threading.Event)
                 return not is_true_length(answer.size) or file.tell() == answer.size
         except av.FFmpegError as error:
             if file.tell():
-                return False
-            raise InputError(f"{job.source}: cannot be fetched ({error.strerror}); check the URL") from None
+                return error.errno == errno.EIO and _ends_by_hanging_up(job.source)
+            raise InputError(f"{job.source}: cannot be fetched{_refusal(job.source, error)}") from None
+
+
+def _ends_by_hanging_up(source: Endpoint) -> bool:
+    """FFmpeg takes the end of such an answer for a broken connection."""
+    status, headers = ask_without_login(source)
+    return status.split()[1:2] == [b"200"] and not (headers["Content-Length"] or headers["Transfer-Encoding"])
+
+
+def _refusal(source: Endpoint, error: av.FFmpegError) -> str:
+    if isinstance(error, av.HTTPUnauthorizedError):
+        return f": {login_problem(source)}"
+    if error.errno == errno.EIO and (problem := certificate_problem(source)):
+        return f": {problem}"
+    return f" ({error.strerror}); check the URL"

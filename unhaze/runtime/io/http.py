@@ -30,14 +30,14 @@ def is_true_length(size: int | None) -> bool:
 
 
 def has_length(source: Endpoint, options: dict[str, str], timeout: float) -> bool | None:
-    """None if nothing is there. False also if the server does not answer: it is then tried as a camera."""
+    """None if the server refuses or is down. One that is slow to answer may be a camera."""
     try:
         with av.open(source.target, "r", "data", url_options(source) | options, timeout=timeout) as answer:
             return is_true_length(answer.size)
-    except av.HTTPNotFoundError:
-        return None
-    except (av.FFmpegError, OSError):
+    except av.ExitError:
         return False
+    except (av.FFmpegError, OSError):
+        return None
 
 
 class Remote:

@@ -5,6 +5,7 @@ import errno
 import av
 
 from unhaze.runtime.config.endpoints import Endpoint
+from unhaze.runtime.io.logins import login_problem
 from unhaze.runtime.io.tls import Untrusted, certificate_problem
 from unhaze.runtime.status.statistics import State
 
@@ -30,6 +31,14 @@ class Fault(Exception):
         return f"{self} (retrying{' slowly' if slowly else ''})"
 
 
+class Silence(Fault):
+    """The camera is connected, and sends nothing."""
+
+
+class NoAnswer(Fault):
+    """An attempt to connect ran out of time."""
+
+
 class Retries:
     """How long to wait after each fault of one camera or output."""
 
@@ -46,7 +55,7 @@ class Retries:
 
 
 def silence() -> Fault:
-    return Fault("it has gone silent", retry_after=0.1)
+    return Silence("it has gone silent", retry_after=0.1)
 
 
 def wrong_login() -> Fault:
@@ -55,7 +64,9 @@ def wrong_login() -> Fault:
 
 def explain(error: av.FFmpegError | OSError, endpoint: Endpoint) -> Fault:
     """The library's own message is of no use here, since it holds the URL with its password."""
-    if isinstance(error, (av.HTTPUnauthorizedError, av.HTTPForbiddenError)):
+    if isinstance(error, av.HTTPUnauthorizedError):
+        return Fault(login_problem(endpoint), "wrong login")
+    if isinstance(error, av.HTTPForbiddenError):
         return Fault(endpoint.login_advice, "wrong login")
     if isinstance(error, Untrusted):
         return Fault(str(error), "untrusted", REFUSED_RETRY_SECONDS)
@@ -72,4 +83,8 @@ def explain(error: av.FFmpegError | OSError, endpoint: Endpoint) -> Fault:
         return silence()
     if isinstance(error, av.EOFError):
         return Fault("it closed the connection")
+    if isinstance(error, av.InvalidDataError):  # It is also FFmpeg's word for an RTSP answer that never came.
+        return Fault("it hung up, or what it sent is not video; if that lasts, check the URL's port and path")
+    if error.errno == errno.EPROTONOSUPPORT:
+        return Fault("it refuses this transport; try the other --transport")
     return Fault(str(error.strerror))

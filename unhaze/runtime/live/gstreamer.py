@@ -118,6 +118,11 @@ class Pipeline:
             return wrong_login()
         return Fault(reason or "the pipeline ended", retry_after=1.0)
 
+    @property
+    def has_played_out(self) -> bool:
+        """After `failure`: whether it was only the end of a file."""
+        return self._child.returncode == gstreamer_child.PLAYED_OUT
+
     def close(self) -> None:
         self._socket.close()
         reap(self._child, patience=2)

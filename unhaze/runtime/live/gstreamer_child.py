@@ -12,11 +12,13 @@ import sys
 from typing import Any
 
 LIBRARY = "libgstreamer-1.0.so.0"
-BAD_PIPELINE = 2
+BAD_PIPELINE, PLAYED_OUT = 2, 3  # exit statuses
 
-_STATE_NULL, _STATE_PLAYING = 1, 4
+_STATE_NULL, _STATE_PAUSED, _STATE_PLAYING = 1, 3, 4
 _MESSAGE_EOS, _MESSAGE_ERROR = 1, 2
 _PARSE_FATAL_ERRORS = 1
+_NO_PREROLL = 3  # how a live pipeline answers a change of state
+_FORMAT_TIME = 3
 _POLL_NANOSECONDS = 50_000_000
 
 
@@ -31,6 +33,7 @@ def _load() -> Any:
         (gst.gst_init, None, [pointer, pointer]),
         (gst.gst_parse_launch_full, pointer, [ctypes.c_char_p, pointer, number, pointer]),
         (gst.gst_element_set_state, number, [pointer, number]),
+        (gst.gst_element_query_duration, number, [pointer, number, pointer]),
         (gst.gst_element_get_bus, pointer, [pointer]),
         (gst.gst_bus_timed_pop_filtered, pointer, [pointer, ctypes.c_uint64, number]),
         (gst.gst_message_parse_error, None, [pointer, pointer, pointer]),
@@ -57,6 +60,7 @@ def main() -> None:
         if not starts:
             return
         bus = gst.gst_element_get_bus(pipeline)
+        is_live = gst.gst_element_set_state(pipeline, _STATE_PAUSED) == _NO_PREROLL
         gst.gst_element_set_state(pipeline, _STATE_PLAYING)
         message = None
         while not message and not select.select([sys.stdin], [], [], 0)[0]:
@@ -68,4 +72,8 @@ def main() -> None:
             report.write(error.contents.message)
         # A CSI camera stays locked unless its pipeline is shut down. If that hangs, the alarm ends us.
         signal.alarm(5)
+        length = ctypes.c_int64()
+        if message and not (error or is_live):
+            gst.gst_element_query_duration(pipeline, _FORMAT_TIME, ctypes.byref(length))
         gst.gst_element_set_state(pipeline, _STATE_NULL)
+        sys.exit(PLAYED_OUT if length.value > 0 else 0)

@@ -10,6 +10,7 @@ from pathlib import Path
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.redaction import redact
 from unhaze.runtime.config.jobs import ANY_PORT, CameraJob, FileJob, Job, Plan, Reloads
+from unhaze.runtime.config.roster import roster_path
 from unhaze.runtime.io.checks import check_plan
 from unhaze.runtime.live.camera import check_camera
 from unhaze.runtime.live.preflight import preflight
@@ -21,7 +22,9 @@ from unhaze.runtime.status.stream import StreamStatus
 
 log = logging.getLogger(__name__)
 
-_RELOADABLE = ("jobs", "alarm")
+_RELOADABLE = ("jobs", "alarm", "roster")
+# Then ever less often, so a run that is killed early keeps most of its fog, and a long one spares the disk.
+_FIRST_SAVE_SECONDS = 2.0
 
 
 class Reloader:
@@ -48,22 +51,25 @@ class Reloader:
             )
 
         def save_fog() -> None:
-            records = ((self._site.jobs.get(status.name), status.fog) for status in self._registry)
-            self._state_file.save_fog((job, record.history()) for job, record in records if job and record)
+            records = {status.name: record for status in self._registry if (record := status.fog)}
+            self._state_file.save_fog(
+                (job, records[name].history() if name in records else self._state_file.history_of(job))
+                for name, job in self._site.jobs.items()
+            )
 
-        def save_fog_at_each_step() -> None:
-            while not ended.wait(STEP_SECONDS):
+        def save_fog_regularly() -> None:
+            seconds = _FIRST_SAVE_SECONDS
+            while not ended.wait(seconds):
                 save_fog()
+                seconds = min(2 * seconds, STEP_SECONDS)
 
-        threading.Thread(target=save_fog_at_each_step, name="saving the fog", daemon=True).start()
+        threading.Thread(target=save_fog_regularly, name="saving the fog", daemon=True).start()
         try:
             with self._registry.subscribed(save_controls):
                 yield
         finally:
             ended.set()
-        if self._state_file.fog:  # A short first run leaves no file behind.
             save_fog()
-        self._state_file.save()  # in case the disk was full
 
     def history_of(self, name: str) -> list[FogStep]:
         """A camera's fog as it was last stored."""
@@ -113,7 +119,11 @@ class Reloader:
             raise InputError(
                 f"{plan.config}: a camera on stdin or stdout cannot stop or start now; undo that, or restart"
             )
-        _check_names(self.plan, plan)
+        if plan.roster.renumbers(self.plan.roster):
+            raise InputError(
+                f"{roster_path(plan.state, plan.config)}: could not be stored, so cameras without a name "
+                "would be numbered anew; give each its `name`"
+            )
         check_plan(plan)
         files = {status.name for status in self._registry if status.is_file}
         at_first = list(map(_as_written, self._first.jobs))
@@ -130,6 +140,7 @@ class Reloader:
     def _apply(self, plan: Plan) -> None:
         known = {status.name: status for status in self._registry}
         jobs = {job.name: job for job in plan.jobs if isinstance(job, CameraJob)}
+        self._state_file.follow(plan)
         statuses = []
         for job in plan.jobs:
             status = known.pop(job.name, None)
@@ -145,21 +156,6 @@ class Reloader:
 def _cause(error: Exception) -> str:
     cause = error if isinstance(error, (UnhazeError, OSError)) else repr(error)
     return redact(" ".join(str(cause).splitlines()))
-
-
-def _check_names(old: Plan, new: Plan) -> None:
-    """A recorder would get another camera at a path, and so would a recording and an alarm."""
-    before, after = (
-        {job.name: job.source for job in plan.jobs if isinstance(job, CameraJob) and job.has_default_name}
-        for plan in (old, new)
-    )
-    displaced = {source: name for name, source in before.items() if after.get(name) != source}
-    for name, source in after.items():
-        if source in displaced and before.get(name) != source:
-            raise InputError(
-                f"{displaced[source]}: would become {name}, as cameras without a name are numbered in order; "
-                f"give it `name: {displaced[source]}`, or a name of your own"
-            )
 
 
 def _piped(plan: Plan) -> dict[str, tuple[CameraJob, bool]]:

@@ -107,7 +107,7 @@ class Site:
         )
         coming = []
         for job, status in cameras:
-            status.source, status.timeout, status.piped = job.source.label, job.timeout, job.piped
+            status.source, status.piped = job.source.label, job.piped
             status.dehazer.pace(job.every)
             if not job.controls.enabled and status.state != "disabled":
                 log.info("%s (%s): disabled", job.name, job.source)
@@ -125,6 +125,7 @@ class Site:
 
     def _camera(self, job: CameraJob, status: StreamStatus) -> Camera:
         status.start_over("connecting")
+        status.timeout = job.timeout
         if self._recorded.intersection(job.files):
             job = replace(job, overwrite=False)  # What is there is this run's own.
         self._recorded.update(job.files)

@@ -3,18 +3,19 @@
 import hashlib
 import logging
 import os
+import re
 import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from pydantic import Field
 
 from unhaze.base.documents import Document, Section, parse_json
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.files import check_input, write_bytes
 from unhaze.runtime.config.jobs import CameraJob, Plan
+from unhaze.runtime.config.roster import Roster, edits, read_roster, roster_path, state_path
 from unhaze.runtime.dehaze.controls import Controls
 from unhaze.runtime.status.fog import FogStep
 
@@ -29,6 +30,7 @@ class _Entry(Section):
 class _State(Document):
     cameras: dict[str, _Entry]
     fog: dict[str, list[FogStep]] = Field(default={})
+    unnamed: list[str] = Field(default=[])  # the last list's cameras that are called after their sources
 
 
 class StateFile:
@@ -41,8 +43,22 @@ class StateFile:
         self._path = plan.state or _default_path(plan)
         state = _read(self._path) if os.path.exists(self._path) else _State(cameras={})
         self._entries, self.fog = dict(state.cameras), state.fog
+        self._unnamed = state.unnamed
         self._saved, self._complaint = self._text(), ""
         self._lock = threading.Lock()
+
+    def follow(self, plan: Plan) -> None:
+        """Before a plan comes into force: note its cameras' names, and let edited ones keep their entries."""
+        cameras = [job for job in plan.jobs if isinstance(job, CameraJob)]
+        before, self._unnamed = self._unnamed, [_key(job) for job in cameras if not job.is_named]
+        renamed = [(_released_key(job), _key(job)) for job in cameras]
+        # A new host or file makes a new name. Among namesakes, the roster has kept the name of an edited one.
+        edited = [(old, new) for old, new in edits(before, self._unnamed) if _stem(old) != _stem(new)]
+        with self._lock:
+            for stored in (self._entries, self.fog):
+                _rename(stored, renamed + [pair for pair in edited if pair[0] not in map(_key, cameras)])
+        if plan.roster.names:
+            _save_roster(plan.roster, roster_path(plan.state, plan.config))
 
     def controls_for(self, job: CameraJob) -> Controls:
         return job.controls.model_copy(update=self._in_force(job))
@@ -81,7 +97,7 @@ class StateFile:
         self.save()
 
     def save_fog(self, cameras: Iterable[tuple[CameraJob, list[FogStep]]]) -> None:
-        self.fog = {_key(job): history for job, history in cameras}
+        self.fog = {_key(job): history for job, history in cameras if history}
         self.save()
 
     def save(self) -> None:
@@ -107,7 +123,9 @@ class StateFile:
         }
 
     def _text(self) -> str:
-        state = _State(version=_State.NEWEST_VERSION, cameras=self._entries.copy(), fog=self.fog)
+        state = _State(
+            version=_State.NEWEST_VERSION, cameras=self._entries.copy(), fog=self.fog, unnamed=self._unnamed
+        )
         return state.model_dump_json(exclude_unset=True)
 
 
@@ -120,31 +138,49 @@ def _read(path: Path) -> _State:
         raise InputError.about("{error} (" + advice + ")", error=error) from None
 
 
+def _save_roster(roster: Roster, path: Path) -> None:
+    """Other runs in the same folder have other hosts in it."""
+    try:
+        if (earlier := read_roster(path).names) | roster.names != earlier:
+            write_bytes(path, Roster(names=earlier | roster.names).model_dump_json().encode() + b"\n")
+    except UnhazeError as error:
+        if any(len(group.numbers) > 1 for group in roster.names.values()):
+            log.error("%s with --state, or give each camera a `name`: their numbers may change", error)
+
+
+def _rename(stored: dict[str, Any], names: list[tuple[str, str]]) -> None:
+    for old, new in names:
+        if old in stored and new not in stored:
+            stored[new] = stored.pop(old)
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"-\d+$", "", name)
+
+
 def _key(job: CameraJob) -> str:
-    """A camera's name. One that comes from its place in the list must not pass settings to its successor."""
-    name = job.name.encode(errors="replace").decode()
-    if not job.has_default_name:
-        return name
-    # Too short to confirm a guess at a key in the path. A new password does not make it another camera.
-    return f"{name}/{_digest(job.source.target.rpartition('@')[2])[:4]}"
+    return job.name.encode(errors="replace").decode()
+
+
+def _released_key(job: CameraJob) -> str:
+    """The key in an earlier release's file, where a default name is followed by a digest of the source."""
+    if not re.fullmatch(rf"{re.escape(job.source.name)}(-\d+)?", job.name):
+        return _key(job)
+    return f"{_key(job)}/{_digest(job.source.target.rpartition('@')[2])[:4]}"
 
 
 def _default_path(plan: Plan) -> Path:
     """One file for each config, or else for each set of sources and outputs in each working folder."""
-    # systemd names the folders of StateDirectory=, where a service with no home may write.
-    folder = os.environ.get("STATE_DIRECTORY", "").split(":")[0] or platformdirs.user_state_dir("unhaze")
-    if plan.config:
-        run = [
-            os.path.normpath(plan.config.absolute())
-        ]  # Links are not followed: a deployment may move them.
-    else:
-        cameras = [job for job in plan.jobs if isinstance(job, CameraJob)]
-        run = [
-            str(Path.cwd()),
-            *map(_key, cameras),
-            *(output.label for job in cameras for output in job.outputs),
-        ]
-    return Path(folder, f"state-{_digest(repr(run))[:12]}.json")
+    if plan.config:  # Links are not followed: a deployment may move them.
+        return state_path("state", [os.path.normpath(plan.config.absolute())])
+
+    def path_for(cameras: list[CameraJob]) -> Path:
+        outputs = (output.label for job in cameras for output in job.outputs)
+        return state_path("state", [str(Path.cwd()), *map(_released_key, cameras), *outputs])
+
+    cameras = [job for job in plan.jobs if isinstance(job, CameraJob)]
+    released = path_for(cameras)  # An earlier release's file goes by the order of the sources.
+    return released if os.path.exists(released) else path_for(sorted(cameras, key=_key))
 
 
 def _digest(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,15 +17,16 @@ from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.io.tls import url_options
 from unhaze.runtime.live import gstreamer
-from unhaze.runtime.live.faults import REFUSED_RETRY_SECONDS, Fault, explain, silence
+from unhaze.runtime.live.faults import REFUSED_RETRY_SECONDS, Fault, NoAnswer, explain, silence
 from unhaze.runtime.live.sound import SoundInput
 from unhaze.runtime.live.sources.source import Source
 
 log = logging.getLogger(__name__)
 
-# A camera may wake up first, and a server may delay its answer to a wrong password.
-OPEN_SECONDS = 10.0
-# Longer than the groups of pictures that cameras use, since nothing decodes before a keyframe.
+# Nothing decodes before a keyframe, and a camera that saves bandwidth may send one a minute.
+NO_KEYFRAME_SECONDS = 120.0
+_USUAL_KEYFRAME_SECONDS = 3.0
+# A relay holds the picture back until a keyframe, and sends the sound meanwhile.
 NO_PICTURE_SECONDS = 15.0
 # After a pause of ours or the network's, so many packets of sound may come before the next frame does.
 _SOUND_AHEAD = 10
@@ -44,6 +46,8 @@ class FfmpegSource(Source):
 
     def __init__(self, job: CameraJob) -> None:
         super().__init__(job)
+        self._asked = time.monotonic()  # when it began to open, for as long as that lasts
+        self._first_time = self._last_time = math.nan  # of the picture's packets
         with ExitStack() as self._resources, self._explaining():
             self._container = self._resources.enter_context(self._open(_QUICK_START | job.input_options))
             videos = self._container.streams.video
@@ -56,20 +60,26 @@ class FfmpegSource(Source):
             self.sound = SoundInput(self._sound_stream) if self._sound_stream else None
             # Motion JPEG over HTTP carries no time, and FFmpeg makes up 25 frames a second.
             self.has_timestamps = self._container.format.name not in ("mpjpeg", "mjpeg", "jpeg_pipe")
-            self._resources = self._resources.pop_all()
+            self._resources, self._asked = self._resources.pop_all(), math.inf
 
     def read(self) -> Iterator[tuple[av.Packet, bool]]:
-        deadline = time.monotonic() + max(NO_PICTURE_SECONDS, self.job.timeout)
-        started = False
-        with self._explaining():
-            for packet in self._demux():
-                # Before its first keyframe, an H.265 decoder paints grey.
-                if started := started or packet.is_keyframe:
-                    yield packet, packet.is_keyframe
-                elif time.monotonic() > deadline:
-                    raise Fault("it sends no keyframe; shorten the camera's keyframe interval")
-        if not self.is_file:
-            raise self._failure(None)
+        began, started = time.monotonic(), False
+        try:
+            with self._explaining():
+                for packet in self._demux():
+                    # Before its first keyframe, an H.265 decoder paints grey.
+                    if started := started or packet.is_keyframe:
+                        yield packet, packet.is_keyframe
+                    elif (waited := time.monotonic() - began) > max(NO_KEYFRAME_SECONDS, self.job.timeout):
+                        raise Fault("it sends no keyframe; shorten the camera's keyframe interval")
+                    elif waited > _USUAL_KEYFRAME_SECONDS and self.on_wait:
+                        self.on_wait("it is sending, but no keyframe has come yet")
+            if not self.is_file:
+                raise self._failure(None)
+        except Fault:
+            if not self._has_played_out():
+                raise
+            self.is_file = True
 
     def decode(self, packet: av.Packet) -> list[Frame]:
         frames = self._decoder.decode(packet)
@@ -83,21 +93,42 @@ class FfmpegSource(Source):
         self._resources.close()
 
     def _open(self, options: dict[str, str]) -> InputContainer:
-        options = url_options(self.job.source) | options
+        options, self._asked = url_options(self.job.source) | options, time.monotonic()
         return open_input(self.job.source.target, options, format=self._format, timeout=self._limits)
 
     @property
     def _limits(self) -> tuple[float, float]:
-        return max(OPEN_SECONDS, self.job.timeout), self.job.timeout
+        return max(self.job.answer_seconds, self.job.timeout), self.job.timeout
+
+    @property
+    def _is_unanswered(self) -> bool:
+        """Whether opening ran out of time, which FFmpeg may report as any error."""
+        return time.monotonic() - self._asked >= self._limits[0]
+
+    def _has_played_out(self) -> bool:
+        """Whether it stated a length and has reached it, as a recorder's playback does."""
+        length = (self._container.duration or math.nan) / av.time_base
+        return abs(self._last_time - self._first_time - length) < min(1, length / 4)
 
     def _demux(self) -> Iterator[av.Packet]:
         """The picture's packets."""
         video = self._container.streams.video[0]
         # Sound keeps a connection from timing out, even if its picture has stopped.
         alone_since, overdue = 0.0, 0
-        patience = max(NO_PICTURE_SECONDS, self.job.timeout)  # A relay holds it back until a keyframe.
+        patience = max(NO_PICTURE_SECONDS, self.job.timeout)
+        asked = time.monotonic()
         for packet in self._container.demux(*filter(None, (video, self._sound_stream))):
+            timed_out = time.monotonic() - asked >= self.job.timeout
             if packet.stream is video:
+                earlier = self._last_time
+                if packet.pts is not None and packet.time_base:
+                    self._last_time = float(packet.pts * packet.time_base)
+                    self._first_time = self._last_time if math.isnan(earlier) else self._first_time
+                # At a timeout, FFmpeg gives up the frame that it held, and no error. That frame is old,
+                # unless the camera's frames really are this far apart.
+                is_old = timed_out and self._last_time - earlier < self.job.timeout / 2
+                if is_old and not (self.is_file or self._has_played_out()):
+                    raise silence()
                 alone_since, overdue, patience = 0.0, 0, self.job.timeout
                 yield packet
             elif self.sound:
@@ -106,8 +137,12 @@ class FfmpegSource(Source):
                 overdue += time.monotonic() - alone_since > patience
                 if not self.is_file and overdue > _SOUND_AHEAD:
                     raise Fault("it sends sound but no picture", retry_after=0.1)
+            asked = time.monotonic()
 
     def _failure(self, error: av.FFmpegError | OSError | None) -> Fault | InputError:
+        if self._is_unanswered and not isinstance(error, av.HTTPClientError):
+            advice = "if it is only slow, raise --timeout"
+            return NoAnswer(f"it gave no answer in {self._limits[0]:g} s; {advice}", retry_after=0.1)
         return explain(error, self.job.source) if error else Fault("it closed the connection")
 
     @contextmanager
@@ -134,6 +169,8 @@ class RtspSource(FfmpegSource):
         try:
             return self._open_tracks("video+audio", options)
         except (*_REFUSALS, av.InvalidDataError, av.EOFError):
+            if self._is_unanswered:
+                raise
             return None
         except OSError as error:
             if error.errno in _REFUSALS_BY_NUMBER:
@@ -187,3 +224,6 @@ class PipelineSource(FfmpegSource):
 
     def _failure(self, error: av.FFmpegError | OSError | None) -> Fault | InputError:
         return self._pipeline.failure()
+
+    def _has_played_out(self) -> bool:
+        return self._pipeline.has_played_out

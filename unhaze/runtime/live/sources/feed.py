@@ -14,7 +14,7 @@ from unhaze.media.reading.decoding import DEFAULT_RATE
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.io.tls import check_trust
-from unhaze.runtime.live.faults import RETRY_SECONDS, Fault, Retries
+from unhaze.runtime.live.faults import RETRY_SECONDS, Fault, Retries, Silence
 from unhaze.runtime.live.queues import FrameQueue, KeyframeQueue
 from unhaze.runtime.live.sound import SoundRelay
 from unhaze.runtime.live.sources import SOURCES
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 # More than a decoder holds back to put frames in order.
 MAX_FRUITLESS_PACKETS = 16
+OPENING_PACKETS = 4  # FFmpeg may have read so many by the time that a connection is open.
+MAX_LEARNT_TIMEOUT = 120
 
 
 class Feed:
@@ -46,6 +48,8 @@ class Feed:
         self._current: Source | None = None
         self._connected: Source | None = None  # the last that gave a packet, even if it is lost
         self._was_live = False
+        self._received = 0  # packets of the latest connection
+        self._starved = 0  # connections in a row that went silent after its first frames
         self._last_picture = 0.0
         self._fruitless = 0  # packets decoded since the last picture
 
@@ -67,14 +71,22 @@ class Feed:
         self._packets.close(discard=True)
 
     def _receive(self) -> None:
-        while source := connect(SOURCES[type(self._job.source)], self._job, self._note, self.stopped):
+        opening = None
+        while source := connect(SOURCES[type(self._job.source)], self._next_job(), self._note, self.stopped):
             try:
                 with closing(source):
-                    self.found_file = source.is_file and bool(self._job.as_file) and not self._was_live
-                    if not self.found_file:
+                    self.found_file = source.is_file and bool(source.job.as_file)
+                    # A file that is served in real time shows itself only by starting again.
+                    repeats, opening = source.opening and source.opening == opening, source.opening
+                    if not (self.found_file or repeats):
                         self._forward(source)
                 pause = 0.0
             except Fault as fault:
+                is_silent = isinstance(fault, Silence)
+                self._starved = (
+                    self._starved + 1 if is_silent and 0 < self._received <= OPENING_PACKETS else 0
+                )
+                opening = None if is_silent else opening
                 pause = self._note(fault)
             if self._connected is source:
                 self._packets.put((source, None), keyframe=False)
@@ -83,11 +95,22 @@ class Feed:
             self.stopped.wait(pause or float(1 / self.rate))
         self._packets.close()
 
+    def _next_job(self) -> CameraJob:
+        """A camera that keeps going silent after its first frames may only be slower than its timeout."""
+        longer = min(self._job.timeout * 4 ** min(max(self._starved - 1, 0), 4), MAX_LEARNT_TIMEOUT)
+        as_file = None if self._was_live else self._job.as_file
+        return replace(self._job, timeout=max(self._job.timeout, longer), as_file=as_file)
+
     def _forward(self, source: Source) -> None:
         self._retries.reset()
+        self._received, arrived, source.on_wait = 0, time.monotonic(), self._note_wait
         for packet, keyframe in source.read():
             if self.stopped.is_set():
                 return
+            # While a connection delivers, however slowly, its last frame is not stale.
+            gap, arrived = time.monotonic() - arrived, time.monotonic()
+            self._status.timeout = max(source.job.timeout, 2 * gap if self._received else 0)
+            self._received += 1
             if self._current is not source:
                 self._current, self._last_picture, self._fruitless = source, time.monotonic(), 0
                 self._connected = source
@@ -99,12 +122,21 @@ class Feed:
 
     def _note(self, fault: Fault) -> float:
         """Record a fault, and return how long to wait before the next try."""
+        if not (self._job.is_awaited or self._connected):
+            advice = "if it is a camera that is not up yet, add {--loop}"
+            raise InputError.about("{url}: {fault}; " + advice, url=self._job.source, fault=fault)
         if fault.state == "wrong path" and self._was_live:
             fault = Fault("the server has no stream at its path for now", retry_after=2 * RETRY_SECONDS)
         with self._lock:
             self._current, self.fault = None, fault
             self._enter(fault.state, fault.notice)
         return self._retries.after(fault)
+
+    def _note_wait(self, reason: str) -> None:
+        with self._lock:
+            if reason != self._status.reason and not self.stopped.is_set():
+                log.info("%s: %s", self._job.name, reason)
+                self._status.state, self._status.reason = "connecting", reason
 
     def _decode(self) -> None:
         while item := self._packets.get():

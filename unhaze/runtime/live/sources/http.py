@@ -5,11 +5,11 @@ import re
 import time
 import zlib
 from collections import deque
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from fractions import Fraction
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from urllib.parse import urlsplit
 
 import av
@@ -29,21 +29,62 @@ _NEAR_THE_END = {"live_start_index": "-2"}
 _LIVE_SLIP, _FILE_SLIP = 1, 10  # seconds early or late that count as a jump of its clock
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _MAX_SNAPSHOT_BYTES = 64 << 20
+# A relay may send a group of pictures at once. Only a file sends this many seconds so.
+_LONGEST_BURST = 30
+_SLACK_SECONDS = 0.5
 
 
 class HttpSource(FfmpegSource):
     def __init__(self, job: CameraJob) -> None:
         super().__init__(job)
+        self._read_ahead: Iterator[av.Packet] | None = None
         container, kind = self._container, self._container.format.name
         self._is_picture = kind.startswith("image") or kind.endswith("_pipe")
         if kind == "hls":
             self.is_file = bool(container.duration)
-        elif self._is_picture:
+        elif self._is_picture or kind == "mjpeg":
             self.has_timestamps = False
+            self.is_file = is_true_length(container.size) and self._holds_many_pictures()
         elif self.has_timestamps:
             # A live MP4 has the duration of its first fragment.
             whole = container.duration and ("mp4" not in kind or container.streams.video[0].frames)
             self.is_file = is_true_length(container.size) or bool(whole)
+            if not (self.is_file or job.in_site):
+                self.is_file = self._comes_all_at_once() and bool(job.as_file)
+
+    def _has_played_out(self) -> bool:
+        return False  # What has a true length is known from the start.
+
+    def _holds_many_pictures(self) -> bool:
+        """A snapshot may have a second, such as its thumbnail."""
+        return self._read_ahead_until(lambda count: count > 2) > 2
+
+    def _comes_all_at_once(self) -> bool:
+        """A file of no stated length does, while a camera soon has to wait for its next frame."""
+        began = time.monotonic()
+
+        def is_paced(count: int) -> bool:
+            return time.monotonic() - began > _SLACK_SECONDS + count / self.rate / 2
+
+        return not is_paced(self._read_ahead_until(lambda n: is_paced(n) or n / self.rate > _LONGEST_BURST))
+
+    def _read_ahead_until(self, is_enough: Callable[[int], bool]) -> int:
+        """Returns the number of packets, which `read` will still give."""
+        packets, held = super()._demux(), deque[av.Packet]()
+        self._read_ahead = chain(held, packets)
+        with ExitStack() as on_failure, self._explaining():
+            on_failure.callback(self.close)
+            try:
+                for packet in filter(lambda packet: packet.size, packets):
+                    held.append(packet)
+                    if is_enough(len(held)):
+                        break
+            except av.error.OSError:  # It is also the end of an answer that has no length.
+                if is_true_length(self._container.size):
+                    raise
+            on_failure.pop_all()
+        self.opening = zlib.crc32(bytes(held[0])) if held and self.has_timestamps else None
+        return len(held)
 
     def _open(self, options: dict[str, str]) -> InputContainer:
         self._remote = Remote(self.job.source, self.job.input_options, self._limits)
@@ -54,7 +95,7 @@ class HttpSource(FfmpegSource):
         try:
             return self._remote.open(_NEAR_THE_END | options)
         except (av.InvalidDataError, av.error.OSError):
-            if not named_as_jpeg and (container := self._open_by_content(options)):
+            if not (named_as_jpeg or self._is_unanswered) and (container := self._open_by_content(options)):
                 return container
             raise
 
@@ -76,7 +117,7 @@ class HttpSource(FfmpegSource):
     def _demux(self) -> Iterator[av.Packet]:
         if self._container.metadata.get("major_brand") in HEIF_BRANDS:  # Each stream is one tile of it.
             raise InputError(f"{self.job.source}: is a still picture; download it, and name the file")
-        packets = super()._demux()
+        packets = self._read_ahead or super()._demux()
         if self.is_file:
             return _in_real_time(packets, Pacer(_FILE_SLIP))
         if self._container.format.name == "hls":

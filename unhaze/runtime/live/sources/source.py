@@ -6,17 +6,21 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from unhaze.base.threads import POLL_SECONDS, in_background
 from unhaze.media.reading.decoding import DEFAULT_RATE
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
-from unhaze.runtime.live.faults import Fault
+from unhaze.runtime.live.faults import Fault, NoAnswer
 from unhaze.runtime.live.sound import SoundInput
 
-MAX_OPEN_ATTEMPTS = 5
+MAX_OPEN_ATTEMPTS = 6
+# After an attempt that got no answer in time, one at a time waits this long.
+SLOW_ANSWER_SECONDS = 30
 
 
 class Source(ABC):
@@ -28,6 +32,8 @@ class Source(ABC):
     has_timestamps = True  # or else its frames are timed by their arrival
     damaged_packets = 0
     is_file = False  # whether a URL proved to have an end
+    opening: int | None = None  # a digest of its first packet, if a stream that repeats itself is a file
+    on_wait: Callable[[str], None] | None = None  # told why a camera that is sending gives no frames yet
     sound: SoundInput | None = None  # `read` hands it the packets of any sound that is wanted
 
     def __init__(self, job: CameraJob) -> None:
@@ -70,17 +76,22 @@ def connect(
     # at a time, but its failure is no news.
     fresh: list[Attempt] = []
     not_before = overdue_at = 0.0
+    is_slow, patient = False, None
     try:
         while not stopped.wait(0 if attempts else not_before - time.monotonic()):
             due = time.monotonic() >= (overdue_at if fresh else not_before)
             if due and len(attempts) < MAX_OPEN_ATTEMPTS:
-                fresh.append(in_background(f"connecting to {job.name}", lambda: _connect(kind, job)))
+                waits_long = is_slow and patient not in attempts
+                own = replace(job, answer_seconds=SLOW_ANSWER_SECONDS) if waits_long else job
+                fresh.append(in_background(f"connecting to {job.name}", partial(_connect, kind, own)))
                 attempts.append(fresh[-1])
+                patient = fresh[-1] if waits_long else patient
                 overdue_at = time.monotonic() + spacing
             for attempt in wait(attempts, POLL_SECONDS, FIRST_COMPLETED).done:
                 attempts.remove(attempt)
                 if isinstance(outcome := attempt.result(), Source):
                     return outcome
+                is_slow = is_slow or isinstance(outcome, NoAnswer)
                 if attempt in fresh:
                     fresh, not_before = [], time.monotonic() + on_fault(outcome)
         return None
@@ -97,7 +108,7 @@ def _connect(kind: type[Source], job: CameraJob) -> Source | Fault:
     except Fault as fault:
         # Raised through the future, it would form a cycle with its traceback, and that would keep the next
         # connection's decoder in memory until one of Python's rare full collections.
-        return Fault(str(fault), fault.state, fault.retry_after)
+        return type(fault)(str(fault), fault.state, fault.retry_after)
 
 
 def _hang_up(attempt: Attempt) -> None:
