@@ -1,6 +1,7 @@
 import ctypes
 import os
 import signal
+import sys
 import uuid
 from functools import cache
 from pathlib import Path
@@ -70,6 +71,14 @@ def private_state(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / f"state-{uuid.uuid4().hex}"
     monkeypatch.setenv("STATE_DIRECTORY", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_idle_models():
+    """`dehaze_images` would hand one test's fake network to the next."""
+    yield
+    if models := sys.modules.get("unhaze.runtime.api.models"):
+        models.close_idle()
 
 
 @pytest.fixture(scope="session")

@@ -61,7 +61,9 @@ def test_reset_forgets_a_similar_picture(monkeypatch):
     use_fake(monkeypatch, np.square)
     with unhaze.Dehazer() as dehaze:
         alone = dehaze(scene())
+        assert dehaze.haze > 0
         dehaze.reset()
+        assert dehaze.haze == 0
         dehaze(scene() + 5)
         assert not np.array_equal(dehaze(scene()), alone)
         dehaze.reset()
@@ -73,7 +75,7 @@ def test_reset_forgets_a_similar_picture(monkeypatch):
     [
         (None, "cannot read"),
         ([[1]], "not a list"),
-        (np.zeros((8, 8, 3)), "float64"),
+        (np.zeros((8, 8, 3), np.int64), "int64"),
         (np.zeros((8, 8), np.uint8), "cvtColor"),
         (np.zeros((8, 8, 4), np.uint8), "cvtColor"),
         (np.zeros((0, 8, 3), np.uint8), "shape"),
@@ -95,6 +97,7 @@ def test_a_bad_frame_is_explained(dehaze, frame, phrase):
         {"mode": "x"},
         {"backend": "x"},
         {"format": "x"},
+        {"regions": [[[0, 0], [640, 0], [640, 40]]]},
     ],
 )
 def test_a_bad_option_is_named(option):
@@ -138,6 +141,35 @@ def test_each_format_alone_and_as_a_batch(monkeypatch, format):
     assert (clear.dtype, batch.shape) == (np.uint8, (2, *frame.shape))
     assert psnr(clear, expected(scene(96, 66), format)) > 43
     assert psnr(batch[1], clear) > 55
+
+
+@pytest.mark.parametrize("dtype", ["uint16", ">u2", "float16", "float32", "float64"])
+@pytest.mark.parametrize("format", FORMATS[:3])
+def test_arrays_of_floats_and_16_bits(monkeypatch, format, dtype):
+    use_fake(monkeypatch)
+    level = 1 / 255 if "float" in dtype else 257
+    frame = (as_format(scene(), format) * float(level)).astype(dtype)
+    with unhaze.Dehazer(format=format) as dehaze:
+        clear, batch = dehaze(frame), dehaze(frame[None])
+        assert (clear.dtype, batch.dtype, batch.shape) == (frame.dtype, frame.dtype, (1, *frame.shape))
+        assert psnr(clear.astype(float) / level, expected(scene(), format)) > 45
+        assert len(np.unique(clear)) > len(np.unique(np.round(clear.astype(float) / level)))
+        dehaze.strength = 0
+        assert np.array_equal(dehaze(frame), frame)
+
+
+@pytest.mark.parametrize("kind", [np.array, torch.tensor, lambda bgr: bgr / 255])
+def test_regions_are_left_alone_and_kept_from_the_network(monkeypatch, either_path, kind):
+    use_fake(monkeypatch, lambda rgb: rgb - 0.8 * rgb.min())
+    hazy = scene(400, 300) // 2 + 120
+    stamped = cv2.rectangle(hazy.copy(), (110, 80), (190, 140), (30, 30, 30), cv2.FILLED)
+    results = []
+    for frame in (hazy, stamped):
+        with unhaze.Dehazer(regions=np.array([[[1, 1], [2, 1], [2, 2], [1, 2]]]) / 4) as dehaze:
+            results.append(np.asarray(dehaze(given := kind(frame))))
+        assert np.array_equal(results[-1][75:150, 100:200], given[75:150, 100:200])
+        assert not np.array_equal(results[-1][160:], given[160:])
+    assert np.array_equal(results[0][160:], results[1][160:])
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -275,6 +307,9 @@ def test_a_pil_image_keeps_16_bits(dehaze):
         (np.zeros((3, 8, 8), np.uint8), "rgb", "channels first"),
         (np.zeros((8, 8, 3), np.uint8), "gray", "'bgr' or 'rgb', or a batch"),
         (np.zeros((8, 8), np.uint8), "nv12", r"height \* 3 / 2"),
+        (np.zeros((12, 8), np.uint16), "nv12", "must be uint8"),
+        (np.full((8, 8, 3), 200.0), "rgb", "divide it by 255"),
+        (np.full((8, 8), np.nan), "gray", "nan"),
         (torch.zeros(3, 8, 3), "rgb", "channels first or channels last"),
         (torch.zeros(4, 8, 8), "rgb", "alpha"),
         (torch.zeros(3, 8, 8, dtype=torch.int64), "rgb", "int64"),
@@ -296,7 +331,7 @@ def test_stills_go_in_batches_and_leave_no_trace_on_each_other(monkeypatch):
     monkeypatch.setattr(factory, "open_backend", lambda *_, **__: backend)
     pictures = [scene(96 + 2 * (index // 4)) + index for index in range(10)]
     clear = unhaze.dehaze_images(iter(pictures))
-    assert (backend.batches, backend.closed) == ([8, 2], True)
+    assert backend.batches == [8, 2]
     for picture, result in zip(pictures, clear, strict=True):
         with unhaze.Dehazer() as dehaze:
             assert np.array_equal(result, dehaze(picture))

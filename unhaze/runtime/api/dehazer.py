@@ -1,18 +1,22 @@
 """Pictures in memory: the frames of one video, or unrelated stills."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, get_args, overload
 
+from numpy.typing import ArrayLike, NDArray
+
 from unhaze.base.closing import Closing
+from unhaze.base.documents import validate
 from unhaze.base.errors import InputError, UnhazeError
 from unhaze.base.info import Mode, check_strength
 from unhaze.runtime.api.formats import Format, check_format
 from unhaze.runtime.api.kinds import Pictures, copy_of, holds_pictures, unpack
+from unhaze.runtime.api.models import Model, borrowed
 from unhaze.runtime.api.pictures import Picture
+from unhaze.runtime.dehaze.controls import Controls
 from unhaze.runtime.dehaze.correctors import Corrector
-from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer, render_still
 
 BATCH = 8
@@ -28,6 +32,9 @@ class Dehazer(Closing):
     `mode`, `strength` and `every` are the options of `unhaze stream`. The effect is smoothed over time, at
     `fps` frames a second, and starts afresh at a cut or a change of size. Use one Dehazer for each camera,
     from one thread at a time.
+
+    `regions` are polygons to leave alone, with corners in fractions of the frame. A copy that is pickled or
+    forked goes on from the same frame, and loads the model for itself.
     """
 
     def __init__(
@@ -40,14 +47,18 @@ class Dehazer(Closing):
         strength: float = 1.0,
         every: int = 1,
         fps: float = 30.0,
+        regions: Sequence[ArrayLike] | NDArray[Any] = (),
     ) -> None:
         if not (every >= 1 and fps > 0):
             raise InputError(f"every ({every}) must be 1 or more, and fps ({fps}) above 0")
         format = check_format(format)
         _check_options(mode, strength)
-        corrector = open_corrector(model, backend, mode=mode)
+        polygons = validate(Controls, {"regions": regions}, "Dehazer").regions
+        self._model = Model(model, backend, mode)
+        corrector = self._model.opened()
         self._dehazer = StreamDehazer(corrector, strength=strength, every=every)
         self._format, self._period = format, 1 / fps
+        self._dehazer.regions = polygons
         self._time = 0.0
         self._latest: object = None  # picture's kind
         self._closed = False
@@ -57,6 +68,7 @@ class Dehazer(Closing):
         if self._closed:
             raise UnhazeError("this Dehazer is closed; call it inside its `with` block")
         pictures, pack = unpack(frame, self._format)
+        self._dehazer.corrector = self._model.opened()
         return pack([self._next(make()) for make in pictures])
 
     @property
@@ -76,11 +88,11 @@ class Dehazer(Closing):
     def reset(self) -> None:
         """Forget the frames so far."""
         self._dehazer.reset()
+        self._dehazer.haze = 0.0
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self._dehazer.corrector.close()
+        self._closed = True
+        self._model.close()
 
     def _next(self, picture: Picture) -> Any:
         dehazer = self._dehazer
@@ -125,7 +137,7 @@ def dehaze_images(
         clear = unhaze.dehaze_images([cv2.imread("a.jpg"), cv2.imread("b.jpg")])
 
     Any iterable of what a `Dehazer` takes gives a list, and its pictures may differ in size and kind.
-    One array, PIL image or tensor, which may be a batch, gives one. The model is loaded for each call.
+    One array, PIL image or tensor, which may be a batch, gives one. The model stays loaded afterwards.
     """
     format = check_format(format)
     _check_options(mode, strength)
@@ -141,7 +153,7 @@ def dehaze_images(
 
     waiting, results = makers(), list[Any]()
     batch = list(islice(waiting, BATCH))
-    with open_corrector(model, backend, mode=mode, batch=BATCH if len(batch) > 1 else 1) as corrector:
+    with borrowed(Model(model, backend, mode, BATCH if len(batch) > 1 else 1)) as corrector:
         while batch:
             results += _dehaze_stills(corrector, [make() for make in batch], len(results), strength)
             batch = list(islice(waiting, BATCH))

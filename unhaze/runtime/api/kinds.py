@@ -3,22 +3,24 @@
 import struct
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.base.errors import InputError
-from unhaze.picture.frames.frame import Plane
-from unhaze.runtime.api.formats import Format
+from unhaze.picture.frames.frame import Frame, Plane
+from unhaze.runtime.api.formats import YUV, Format
 from unhaze.runtime.api.layouts import find_axes
-from unhaze.runtime.api.pictures import HostPicture, Picture, Unpacked
+from unhaze.runtime.api.pictures import HostPicture, Picture, Unpacked, check_scale
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from torch import Tensor
 
 Pictures = TypeVar("Pictures", bound="NDArray[Any] | Image | Tensor")
+_PEAK = 65535
 
 
 def holds_pictures(given: object) -> bool:
@@ -54,16 +56,37 @@ def _is_a(given: object, module: str, name: str) -> bool:
 
 
 def _unpack_array(array: Plane, format: Format) -> Unpacked:
-    if array.dtype != np.uint8:
-        raise InputError(f"an array must be uint8, not {array.dtype}; scale it to 0..255 and convert it")
+    dtype = array.dtype
+    if not (dtype == np.uint8 or (format not in YUV and (dtype.type is np.uint16 or dtype.kind == "f"))):
+        kinds = "uint8" if format in YUV else "uint8, uint16, or floats from 0 to 1"
+        raise InputError(f"an array in {format} must be {kinds}, not {dtype}; convert it")
     axes = find_axes(array.shape, format, tensor=False)
     batch, shape = array if axes.batched else array[None], array.shape
     if axes.channels is not None and batch.shape[-1] == 1:
         batch = batch[..., 0]
     return Unpacked(
-        [lambda one=one: HostPicture(one, format) for one in batch],
-        lambda results: (np.array(results, np.uint8) if axes.batched else results[0]).reshape(shape),
+        [partial(_FloatPicture if dtype.kind == "f" else _from_levels, one, format) for one in batch],
+        lambda results: np.asarray(results if axes.batched else results[0], dtype).reshape(shape),
     )
+
+
+def _from_levels(array: Plane, format: Format) -> Picture:
+    """A file's 16 bits may be in the other byte order."""
+    return HostPicture(array.astype(array.dtype.type, copy=False), format)
+
+
+class _FloatPicture(HostPicture):
+    """It goes through the kernels for 16 bits."""
+
+    def __init__(self, array: Plane, format: Format) -> None:
+        self._floats, values = array, array.astype(np.float32, copy=False)
+        check_scale(values.reshape(1, 1, len(values), -1), "array")
+        super().__init__((values.clip(0, 1) * _PEAK).round().astype(np.uint16), format)
+
+    def result(self, rendered: Frame) -> Plane:
+        if rendered is self._frame:
+            return self._floats.copy()
+        return np.divide(super().result(rendered), _PEAK, dtype=np.promote_types(self._floats.dtype, "f4"))
 
 
 def _from_pil(image: "Image") -> Picture:

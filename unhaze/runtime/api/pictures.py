@@ -5,9 +5,15 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from unhaze.base.errors import InputError
+from unhaze.base.info import Size
+from unhaze.picture.arrays import Array, namespace
 from unhaze.picture.frames.frame import Frame, Plane, check_size
 from unhaze.runtime.api.formats import Format, size_of, to_array, to_frame
 from unhaze.runtime.dehaze.stream import AnalysedFrame, StreamDehazer
+
+# Resizing overshoots a little. Anything further out has another scale.
+_LEAST, _MOST = -0.25, 1.25
 
 
 class Picture(ABC):
@@ -43,3 +49,15 @@ class Unpacked(NamedTuple):
 
     pictures: Sequence[Callable[[], Picture]]
     pack: Callable[[list[Any]], Any]
+
+
+def check_scale(pictures: Array, kind: str) -> None:
+    """Of floats (N, C, H, W). It goes by averages, since a single pixel may overshoot."""
+    xp = namespace(pictures)
+    averages = xp.to_numpy(xp.shrink(pictures, Size(32, 32)))
+    least, most = averages.min(), averages.max()
+    if not _LEAST <= least <= most <= _MOST:
+        raise InputError(
+            f"a float {kind} must run from 0 to 1, and this one has {least:.3g} to {most:.3g}; "
+            "divide it by 255, or dehaze it before it is normalised"
+        )

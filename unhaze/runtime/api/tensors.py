@@ -8,18 +8,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from unhaze.base.errors import InputError
-from unhaze.base.info import Size
-from unhaze.model.arrays import torch_arrays
+from unhaze.model import arrays  # noqa: F401 (it lets the picture take tensors)
 from unhaze.picture.colour import transform
 from unhaze.picture.frames.frame import Frame, check_size
 from unhaze.picture.pixels import Pixels
 from unhaze.runtime.api.formats import UNTAGGED, YUV, Format, size_of
 from unhaze.runtime.api.layouts import find_axes
-from unhaze.runtime.api.pictures import HostPicture, Picture, Unpacked
+from unhaze.runtime.api.pictures import HostPicture, Picture, Unpacked, check_scale
 from unhaze.runtime.dehaze.stream import AnalysedFrame, StreamDehazer
-
-# Resizing overshoots a little. Anything further out has another scale.
-_LEAST, _MOST = -0.25, 1.25
 
 
 def unpack_tensor(tensor: Tensor, format: Format) -> Unpacked:
@@ -59,12 +55,14 @@ class TensorPicture(Picture):
         self._tensor, self._format, self._size = tensor, format, size_of(tuple(tensor.shape), format)
         check_size(self._size, "the frame")
         self.kind = self._size, tensor.device
-        self._untagged = Frame((np.broadcast_to(np.uint8(0), self._size[::-1]),), UNTAGGED)
+        blank = np.broadcast_to(np.uint8(0), self._size[::-1])
+        self._untagged = Frame((blank,) * (3 if format in YUV else 1), UNTAGGED)  # only its format is read
         self._pixels = Pixels(self._to_rgb())
         if tensor.is_floating_point():
-            _check_scale(self._pixels.rgb)
+            check_scale(self._pixels.rgb, "tensor")
 
     def observed(self, dehazer: StreamDehazer, time: float) -> AnalysedFrame:
+        dehazer.prepare(self._pixels, self._untagged)
         return dehazer.observe_pixels(self._pixels, time, self._tensor)
 
     def result(self, rendered: Tensor) -> Tensor:
@@ -95,13 +93,3 @@ class TensorPicture(Picture):
         if self._format == "gray":
             return values.expand(1, 3, -1, -1)
         return (values.flip(-1) if self._format == "bgr" else values).movedim(-1, 0)[None]
-
-
-def _check_scale(rgb: Tensor) -> None:
-    """By averages, since a single pixel may overshoot."""
-    least, most = torch.stack(torch_arrays(rgb).shrink(rgb, Size(32, 32)).aminmax()).tolist()
-    if not _LEAST <= least <= most <= _MOST:
-        raise InputError(
-            f"a float tensor must run from 0 to 1, and this one has {least:.3g} to {most:.3g}; "
-            "divide it by 255, or dehaze it before it is normalised"
-        )

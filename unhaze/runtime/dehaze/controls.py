@@ -16,6 +16,7 @@ MAX_REGIONS, MAX_CORNERS, MAX_LANDMARKS = 32, 100, 32
 
 
 def _parse_regions(value: Any) -> Regions:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     if not isinstance(value, (list, tuple, type(None))) or len(value or ()) > MAX_REGIONS:
         raise ValueError(f"expected a list of up to {MAX_REGIONS} polygons, as [[[0, 0], [1, 0], [1, 0.2]]]")
     return tuple(
@@ -25,6 +26,7 @@ def _parse_regions(value: Any) -> Regions:
 
 def _parse_polygon(value: Any, name: str) -> Polygon:
     """A flag gives it as text."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     corners = (
         [pair.split(",") for pair in value.replace(", ", ",").split()] if isinstance(value, str) else value
     )

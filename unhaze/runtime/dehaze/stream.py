@@ -129,14 +129,19 @@ class StreamDehazer:
             self.state, self._format = State(self.state.scene + 1), None
 
     def observe(self, frame: Frame) -> AnalysedFrame:
-        pixels, regions = FramePixels(frame, self.corrector.apply), self.regions
+        pixels = FramePixels(frame, self.corrector.apply)
+        self.prepare(pixels, frame)
+        return self.observe_pixels(pixels, frame.time, frame)
+
+    def prepare(self, pixels: Pixels, frame: Frame) -> None:
+        """Begin a scene if the regions or the format have changed. Of `frame`, only the format is read."""
+        regions = self.regions
         if self._format != (format := (frame.planes[0].shape, frame.planes[0].dtype, frame.colour, regions)):
             mask = mask_of(regions, frame)[None, None] if regions else None
             self._format, self._all_covered = format, mask is not None and bool(mask.all())
             self.haze = 0.0 if self._all_covered else self.haze
             with self._lock:
                 self.state = steps.restart(self.state, pixels, self.corrector.settings, mask)
-        return self.observe_pixels(pixels, frame.time, frame)
 
     def observe_pixels(self, pixels: Pixels, time: float, frame: object) -> AnalysedFrame:
         """`observe` for any kind of array. Call `reset` when their size or device changes."""
@@ -184,6 +189,13 @@ class StreamDehazer:
         if effect is None or not effect.strength:
             return analysed.frame
         return analysed.pixels.apply(*effect, view.overlay.window, view.overlay.covered)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Whoever unpickles it gives it a corrector."""
+        return vars(self) | {"corrector": None, "_lock": None}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _lock=threading.Lock())
 
     def _is_due(self, time: float) -> bool:
         if self._every:
