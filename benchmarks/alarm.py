@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from unhaze.base.trees import Walk
 from unhaze.cli import arguments
+from unhaze.media.containers import is_still
 from unhaze.media.reading.clips import open_clip
-from unhaze.media.stills import list_stills, read_still
+from unhaze.media.stills import read_still
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.alarm.visibility import assess
 from unhaze.runtime.config.alarm import AlarmSettings
@@ -26,7 +28,7 @@ PERCENTILES = (5, 50, 80, 97, 99)
 
 def pictures(source: Path) -> Iterator[Frame]:
     if source.is_dir():
-        yield from (read_still(path).frame for path in list_stills(source))
+        yield from (read_still(path).frame for path in Walk(source, is_still, "pictures").whole())
     else:
         with open_clip(source) as clip:
             yield from clip.frames()

@@ -9,9 +9,11 @@ from pathlib import Path
 from statistics import fmean, median
 
 from unhaze.base.metrics import decibels, psnr
+from unhaze.base.trees import Walk
 from unhaze.cli import arguments
+from unhaze.media.containers import is_still
 from unhaze.media.reading.clips import open_clip
-from unhaze.media.stills import list_stills, read_still
+from unhaze.media.stills import read_still
 from unhaze.picture.frames.frame import Frame, to_bgr
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
@@ -21,7 +23,7 @@ from unhaze.runtime.dehaze.stream import StreamDehazer, dehaze_still
 def dehazed(corrector: Corrector, source: Path) -> Iterator[tuple[Frame, Frame]]:
     """Every frame of a video as `unhaze stream` gives it to the encoder, or every still of a folder."""
     if source.is_dir():
-        for path in list_stills(source):
+        for path in Walk(source, is_still, "pictures").whole():
             frame = read_still(path).frame
             yield frame, dehaze_still(corrector, frame, path)
     else:

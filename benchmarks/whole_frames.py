@@ -17,11 +17,13 @@ import onnxruntime
 
 from unhaze.base.info import Precision, Size
 from unhaze.base.metrics import psnr
+from unhaze.base.trees import Walk
 from unhaze.builder.build import build
 from unhaze.calibration.settings import Int8Settings
 from unhaze.cli import arguments
 from unhaze.comparison.tolerance import FRAME_TOLERANCE
-from unhaze.media.stills import list_stills, read_still
+from unhaze.media.containers import is_still
+from unhaze.media.stills import read_still
 from unhaze.picture.frames.frame import Frame, Plane, resize, to_bgr
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
@@ -42,7 +44,7 @@ def measure(
     session: onnxruntime.InferenceSession, corrector: Corrector, folder: Path, size: Size, every: int = 1
 ) -> dict[str, Any]:
     scores, clear, unchanged = {}, 0, 0
-    for path in list_stills(folder)[::every]:
+    for path in Walk(folder, is_still, "pictures").whole()[::every]:
         plain = resize(to_bgr(read_still(path).frame), size)[..., ::-1].copy()
         for kind, hazy in (("", plain), (", mask", with_mask(plain)), (", clock", with_clock(plain))):
             (expected,) = dehaze_still(corrector, Frame((hazy,), rgb=True), path).planes

@@ -14,7 +14,7 @@ from unhaze.base.errors import InputError
 from unhaze.base.info import METADATA_KEY, InferenceSettings, Size
 from unhaze.model.fourier_rwkv.checkpoint import read_checkpoint
 from unhaze.model.networks import ARCHITECTURES
-from unhaze.model.weights import load_network, save_weights
+from unhaze.model.weights import load_network, restore_network, save_weights
 
 GUIDED = InferenceSettings(mode="guided", working_size=Size(48, 32))
 
@@ -135,3 +135,9 @@ def test_import_names_what_is_wrong(cli, starter, tmp_path):
     cli("import", checkpoint, "-o", output, "--mode", "guided").refused("working size")
     cli("import", checkpoint, "-o", tmp_path / "m.onnx").refused(".safetensors")
     assert not output.exists()
+
+
+def test_a_small_file_cannot_call_for_a_huge_network(tmp_path):
+    huge = {"width": 512, "depths": [64] * 7}
+    with pytest.raises(InputError, match="far more than its tensors hold"):
+        restore_network("fourier-rwkv", huge, {"head.weight": torch.zeros(1)}, tmp_path / "m.safetensors")

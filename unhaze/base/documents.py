@@ -3,8 +3,9 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
@@ -12,7 +13,16 @@ from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
 from unhaze.base.redaction import MASK
 
-MAX_SETTINGS_BYTES = 1 << 20
+MAX_SETTINGS_BYTES, MAX_JSON_BYTES = 1 << 20, 4 << 20
+# On what a document becomes, with each of YAML's aliases and merges written out.
+MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS = 32, 100_000, 4 << 20
+MAX_VALUE_CHARACTERS = 16_384
+_MOST_FAULTS, _LONGEST_KEY = 10, 200
+_TOO_DEEP = f"is nested too deeply, past {MAX_DEPTH} levels"
+_TOO_MANY = (
+    f"comes to more than {MAX_VALUES:,} values or 4 MiB, with its aliases written out; make it shorter"
+)
+_TOO_LONG = f"has a value of more than {MAX_VALUE_CHARACTERS:,} characters; check its quotes"
 _PASTED = "has curly quotes or a non-breaking space; type the line again in a plain text editor"
 
 
@@ -54,16 +64,16 @@ def validate(
     version = str(content.get("version"))
     if issubclass(kind, Document) and version.isdecimal() and float(version) > kind.NEWEST_VERSION:
         raise InputError(
-            f"{origin}: format version {version} is newer than this unhaze reads "
+            f"{origin}: format version {version[:_LONGEST_KEY]} is newer than this unhaze reads "
             f"({kind.NEWEST_VERSION}); upgrade unhaze"
         )
     try:
         return kind.model_validate(content)
     except ValidationError as error:
         faults = []
-        for fault in error.errors():
+        for fault in error.errors()[:_MOST_FAULTS]:
             # A comma or a colon in an unquoted password turns a part of it into a key.
-            where = ".".join(MASK if "@" in key else key for key in map(str, fault["loc"]))
+            where = ".".join(MASK if "@" in key else key[:_LONGEST_KEY] for key in map(str, fault["loc"]))
             # Between braces, a key that lacks its colon and space takes in its value.
             if fault["input"] is None:
                 where = re.sub(r"(?s)([\s:=]).*", rf"\1{MASK}", where)
@@ -71,7 +81,10 @@ def validate(
             faults.append(
                 f"{(names or {}).get(where, where)}: {what}".removeprefix(": ").replace("Value error, ", "")
             )
+        faults += [f"and {error.error_count() - _MOST_FAULTS} more"] * (error.error_count() > _MOST_FAULTS)
         raise InputError(f"{origin}: {'; '.join(faults)}".removeprefix(": ")) from None
+    except OverflowError:
+        raise InputError(f"{origin}: a number is far too large; check it".removeprefix(": ")) from None
 
 
 def check_path(text: str) -> str:
@@ -89,8 +102,66 @@ def parse_json(kind: type[SectionT], text: str | bytes, origin: str | Path) -> S
     except ValueError as error:
         raise InputError(f"{origin}: is damaged or not JSON ({error}); make it again") from None
     except RecursionError:
-        raise InputError(f"{origin}: is nested too deeply; compare it with the examples in docs/") from None
+        raise InputError(f"{origin}: {_TOO_DEEP}; make it again") from None
+    level = [content]
+    for _ in range(MAX_DEPTH):
+        groups = (
+            one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)
+        )
+        level = [value for group in groups for value in group]
+    if level:
+        raise InputError(f"{origin}: {_TOO_DEEP}; make it again")
     return validate(kind, content, origin)
+
+
+def read_json(kind: type[SectionT], path: Path) -> SectionT:
+    check_input(path)
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise InputError(f"{path}: is larger than the 4 MiB that such a file may be; check the path")
+    return parse_json(kind, path.read_bytes(), path)
+
+
+class _Extent(NamedTuple):
+    """Of a YAML value, with all that is inside it."""
+
+    values: int
+    characters: int
+    depth: int
+
+
+def _check_extent(events: Iterable[Any], path: Path) -> None:
+    """Measure a YAML document from its parser's events, before anything is built from it."""
+    from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
+
+    anchored: dict[str | None, _Extent] = {}
+    values = characters = 0
+    # For each collection that has begun: its anchor, both counts before it, and the depth of its contents.
+    within: list[list[Any]] = []
+    for event in events:
+        anchor, before, depth = getattr(event, "anchor", None), (values, characters), 0
+        if isinstance(event, CollectionStartEvent):
+            values += 1
+            # Until it ends, an alias to it would be a loop.
+            anchored[anchor] = _Extent(0, 0, MAX_DEPTH + 1)
+            within.append([anchor, before, 0])
+        elif isinstance(event, CollectionEndEvent):
+            anchor, before, depth = within.pop()
+            depth += 1
+            anchored[anchor] = _Extent(values - before[0], characters - before[1], depth)
+        elif isinstance(event, ScalarEvent):
+            values, characters = values + 1, characters + len(event.value)
+            anchored[anchor] = _Extent(1, len(event.value), 0)
+            if len(event.value) > MAX_VALUE_CHARACTERS:
+                raise InputError(f"{path}, line {event.start_mark.line + 1}: {_TOO_LONG}")
+        elif isinstance(event, AliasEvent) and anchor in anchored:
+            more_values, more_characters, depth = anchored[anchor]
+            values, characters = values + more_values, characters + more_characters
+        if within:
+            within[-1][2] = max(within[-1][2], depth)
+        if len(within) + depth > MAX_DEPTH:
+            raise InputError(f"{path}, line {event.start_mark.line + 1}: {_TOO_DEEP}; make it simpler")
+        if values > MAX_VALUES or characters > MAX_CHARACTERS:
+            raise InputError(f"{path}, line {event.start_mark.line + 1}: {_TOO_MANY}")
 
 
 def read_yaml(path: Path, *, as_typed: bool = False) -> Any:
@@ -112,12 +183,15 @@ def read_yaml(path: Path, *, as_typed: bool = False) -> Any:
         Constructor.add_constructor(f"tag:yaml.org,2002:{kind}", text)
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = Constructor
+    yaml.composer.warn_double_anchors = False
 
     check_input(path)
     if path.stat().st_size > MAX_SETTINGS_BYTES:
         raise InputError(f"{path}: is larger than the 1 MiB that a settings file may be; check the path")
     try:
-        return yaml.load(path.read_bytes())
+        stored = path.read_bytes()
+        _check_extent(YAML(typ="safe", pure=True).parse(stored), path)
+        return yaml.load(stored)
     except InputError:
         raise
     except MarkedYAMLError as error:
@@ -128,7 +202,8 @@ def read_yaml(path: Path, *, as_typed: bool = False) -> Any:
         raise InputError(f"{path}, line {error.problem_mark.line + 1}: {_advice(error.problem)}") from None
     except YAMLError:
         raise InputError(f"{path}: is not UTF-8 or UTF-16 text; save it as UTF-8") from None
-    except (ValueError, TypeError, RecursionError):  # such as the date 2026-13-01
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, AssertionError):
+        # Such as the date 2026-13-01, or a tag that does not suit its value.
         raise InputError(f"{path}: {_advice('')}") from None
 
 

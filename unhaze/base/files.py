@@ -2,18 +2,25 @@
 
 import errno
 import fcntl
+import hashlib
+import logging
 import os
 import re
 import secrets
 import struct
-from collections.abc import Container, Iterable, Iterator
+import threading
+import time
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
 from unhaze.base.errors import DiskFull, InputError
+from unhaze.base.threads import POLL_SECONDS
 from unhaze.base.trees import real
+
+log = logging.getLogger(__name__)
 
 _DRAFT_PREFIX = ".unhaze-"
 # A `struct flock` for one byte far past any file's end: a Windows share enforces locks on other descriptors.
@@ -90,6 +97,51 @@ def refuse_existing(paths: Iterable[Path]) -> None:
         raise InputError.about("{path}: already exists{others}; " + advice, path=first, others=others)
 
 
+def refuse_foreign(path: Path, is_ours: Callable[[Path], object], kind: str) -> None:
+    """Refuse to replace a file unless it is empty or `is_ours`, which may raise an `InputError` for no."""
+    if not (path.is_file() and path.stat().st_size):
+        return
+    with suppress(InputError):
+        if is_ours(path):
+            return
+    advice = "choose another name, or add {--overwrite} to replace it"
+    raise InputError.about(
+        "{path}: exists and is not {kind} that unhaze wrote; " + advice, path=path, kind=kind
+    )
+
+
+@contextmanager
+def claiming(path: Path, stop: threading.Event) -> Iterator[bool]:
+    """Wait until no other run is making `path`, and keep the others waiting. False if `stop` came first."""
+    place, waited = real(path), False
+    # A card's file system takes a.jpg for A.JPG. The lock is named as a draft, to be deleted as one if stale.
+    digest = hashlib.sha256(os.fsencode(place.name.casefold())).hexdigest()[:12]
+    lock = place.with_name(f"{_DRAFT_PREFIX}{digest}.lock")
+    while not stop.is_set():
+        with reporting_write_errors(path):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            file = lock.open("ab")
+        with file:
+            try:
+                fcntl.fcntl(file, fcntl.F_OFD_SETLK, _DRAFT_LOCK)
+            except (BlockingIOError, PermissionError):
+                if not waited:
+                    log.info("%s: waiting for another run that is writing it", path)
+                waited = True
+                time.sleep(POLL_SECONDS)
+                continue
+            except OSError:
+                pass  # There are no locks here, so the check before the rename is all that there is.
+            # Its last holder deletes it, perhaps after this run opened it.
+            if _is_named(file.fileno(), lock):
+                try:
+                    yield True
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
+    yield False
+
+
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """Yield an empty, hidden file, which is deleted unless `publish` names it.
@@ -128,7 +180,8 @@ def delete_stale_drafts(folder: Path) -> None:
     for draft in folder.glob(f"{_DRAFT_PREFIX}{'[0-9a-f]' * 12}*"):
         with suppress(OSError), draft.open("r+b") as file:
             fcntl.fcntl(file, fcntl.F_OFD_SETLK, _DRAFT_LOCK)
-            draft.unlink()
+            if _is_named(file.fileno(), draft):
+                draft.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -166,6 +219,12 @@ def trim_cache(folder: Path, pattern: str, *, keep: int) -> None:
 def _identity(path: str | Path) -> tuple[int, int]:
     found = Path(path).stat()
     return found.st_dev, found.st_ino
+
+
+def _is_named(descriptor: int, path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    return False
 
 
 def _check_replaceable(path: Path) -> os.stat_result | None:

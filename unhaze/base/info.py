@@ -1,6 +1,7 @@
 """What every model file says about itself. Needs no PyTorch."""
 
 import logging
+import math
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -18,6 +19,8 @@ Io = Literal["float32", "uint8"]
 METADATA_KEY = "unhaze"
 MIN_SIDE = 16
 MAX_SIDE = 8192
+# In a batch. Past this, the widest tensor of a paper-size network nears TensorRT's limit of 2³¹ elements.
+MAX_PIXELS = 1 << 24
 
 
 class Size(NamedTuple):
@@ -105,6 +108,12 @@ class GraphInfo(Section):
     frame: FrameInfo | None = None
     # The size of the maps that its network gives beside its picture, if it has the airlight head.
     cells: Size | None = None
+
+    @model_validator(mode="after")
+    def _could_have_been_built(self) -> "GraphInfo":
+        if self.batch * max(math.prod(self.size), math.prod(self.input_size)) > MAX_PIXELS:
+            raise ValueError(f"its batch is past the limit of {MAX_PIXELS:,} pixels")
+        return self
 
     @property
     def input_size(self) -> Size:

@@ -8,15 +8,16 @@ import onnx
 
 from unhaze.base.catalog import ModelFile, find_model
 from unhaze.base.errors import InputError
-from unhaze.base.files import check_output, write_bytes
+from unhaze.base.files import check_output, refuse_foreign, write_bytes
 from unhaze.base.info import GraphInfo, Io, Lowering, Mode, Precision, Size
 from unhaze.builder.layout import choose_layout
 from unhaze.builder.whole_frame import whole_frame
-from unhaze.calibration.calibration_file import Calibration, write_calibration
+from unhaze.calibration.calibration_file import Calibration, read_calibration, write_calibration
 from unhaze.calibration.settings import NEEDS_RANGES, Int8Settings
 from unhaze.export import engine
-from unhaze.export.graphs import graph_info, lower, make_graph, read_info, unlower
-from unhaze.export.manifest import manifest_path
+from unhaze.export.graphs import graph_info, lower, make_graph, read_graph, read_info, unlower
+from unhaze.export.manifest import manifest_path, read_engine, read_manifest_file
+from unhaze.export.ports import ports
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ def build(
     batch: int | None = None,
     lowering: Lowering | None = None,
     int8: Int8Settings | None = None,
+    overwrite: bool = False,
 ) -> GraphInfo:
     """Write `output`, an .onnx or .engine file. None keeps what the model has."""
     if int8:
@@ -43,6 +45,8 @@ def build(
     calibration_file = _calibration_destination(int8, output, inputs) if int8 else None
     network_size, frame, mode = choose_layout(found, size, mode, io, working_size, batch)
     if int8:
+        if not overwrite:  # before minutes of calibration
+            _refuse_foreign(output, is_engine, calibration_file)
         proto, calibration = _int8_graph(found, network_size, batch, lowering, int8)
     else:
         if precision == "int8" and not _is_quantised(found):
@@ -54,6 +58,8 @@ def build(
         proto = lower(proto, lowering or (engine.default_lowering() if is_engine else "portable"))
     if frame:
         proto = whole_frame(proto, frame, mode)
+    if not overwrite:
+        _refuse_foreign(output, is_engine, calibration_file)
     if is_engine:
         from unhaze.runtime.backends.engine_check import check_engine
 
@@ -108,6 +114,22 @@ def _calibration_destination(settings: Int8Settings, output: Path, inputs: list[
         raise InputError(f"{path}: is the name of an engine's manifest; choose another `--calib-file`")
     check_output(path, inputs)
     return path
+
+
+def _refuse_foreign(output: Path, is_engine: bool, calibration_file: Path | None) -> None:
+    if is_engine:
+        refuse_foreign(output, read_engine, "an engine")
+        refuse_foreign(manifest_path(output), read_manifest_file, "a manifest")
+    else:
+        refuse_foreign(output, _is_as_built, "a graph")
+    if calibration_file:
+        refuse_foreign(calibration_file, read_calibration, "a calibration file")
+
+
+def _is_as_built(path: Path) -> bool:
+    """A graph that the user has joined to another keeps our metadata, but not our inputs and outputs."""
+    proto = read_graph(path)
+    return [port.name for port in (*proto.graph.input, *proto.graph.output)] == list(ports(graph_info(proto)))
 
 
 def _check_destination(output: Path, inputs: Iterable[str | Path]) -> bool:

@@ -51,6 +51,12 @@ def add_existing(parser: argparse.ArgumentParser) -> None:
     add("--skip-existing", action="store_true", help="pass over each input whose output exists")
 
 
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace even a file that unhaze did not write"
+    )
+
+
 def add_workers(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("archives").add_argument
     add(

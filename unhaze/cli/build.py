@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=get_args(Lowering),
         help="default: plugins for an engine where they are installed, otherwise portable",
     )
+    arguments.add_overwrite(parser)
     int8 = parser.add_argument_group("INT8")
     int8.add_argument(
         "--calib",
@@ -84,6 +85,7 @@ def run(args: argparse.Namespace) -> None:
         batch=args.batch,
         lowering=args.lowering,
         int8=Int8Settings(args.calib, *int8) if calibrated else None,
+        overwrite=args.overwrite,
     )
     log.info(
         "wrote %s: %s, %s at %s, batch %d, %s",

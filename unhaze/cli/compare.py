@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="in all, and at least one from each source (default: %(default)s)",
     )
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write a page to look at")
+    arguments.add_overwrite(parser)
     arguments.add_json(parser)
 
 
@@ -40,7 +41,13 @@ def run(args: argparse.Namespace) -> int:
     from unhaze.comparison.compare import compare
 
     result = compare(
-        args.file, args.sources, args.model, backend=args.backend, frames=args.frames, report=args.report
+        args.file,
+        args.sources,
+        args.model,
+        backend=args.backend,
+        frames=args.frames,
+        report=args.report,
+        overwrite=args.overwrite,
     )
     if args.json:
         arguments.print_json(result.model_dump(mode="json"))

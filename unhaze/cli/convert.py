@@ -5,9 +5,10 @@ import logging
 from pathlib import Path
 from typing import get_args
 
+from unhaze.base.catalog import read_weights_info
 from unhaze.base.documents import validate
 from unhaze.base.errors import InputError, require
-from unhaze.base.files import check_output
+from unhaze.base.files import check_output, refuse_foreign
 from unhaze.base.info import InferenceSettings, Mode
 from unhaze.cli import arguments
 
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WxH",
         help="the working size for guided mode",
     )
+    arguments.add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -40,6 +42,8 @@ def run(args: argparse.Namespace) -> None:
     from unhaze.model.weights import save_weights
 
     network = read_checkpoint(args.checkpoint)
+    if not args.overwrite:
+        refuse_foreign(args.output, read_weights_info, "a weights file")
     save_weights(network, usage, args.output)
     config = network.config
     log.info(

@@ -10,12 +10,12 @@ import numpy as np
 
 from unhaze.base.catalog import find_model, retired_weights
 from unhaze.base.errors import InputError, require
-from unhaze.base.files import check_output
+from unhaze.base.files import check_output, refuse_foreign
 from unhaze.base.info import ModelInfo
 from unhaze.comparison.checks import in_decibels
 from unhaze.comparison.layers import Trace, trace_layers
 from unhaze.comparison.probe import Probe
-from unhaze.comparison.report import set_aside, write_report
+from unhaze.comparison.report import is_report, set_aside, write_report
 from unhaze.comparison.result import Comparison, FrameScore, Side, SourceScore, by_psnr, rank
 from unhaze.comparison.scoring import Exhibit, Scorer
 from unhaze.comparison.subject import describe_backend, describe_cpu, find_graph, find_subject, find_weights
@@ -38,10 +38,11 @@ def compare(
     backend: str = "auto",
     frames: int = 16,
     report: Path | None = None,
+    overwrite: bool = False,
 ) -> Comparison:
     """Compare an .onnx or .engine file with `model`, by default the preset that it was built from."""
     try:
-        return _compare(path, sources, model, backend, frames, report)
+        return _compare(path, sources, model, backend, frames, report, overwrite)
     except BaseException:
         if report:
             set_aside(report)
@@ -55,6 +56,7 @@ def _compare(
     backend: str,
     frames: int,
     report: Path | None,
+    overwrite: bool,
 ) -> Comparison:
     subject = find_subject(path)
     if not sources:
@@ -71,6 +73,8 @@ def _compare(
         assert isinstance(runner, GraphBackend)
         info, (software, device) = runner.info, describe_backend(runner)
         reference = Reference(model or find_weights(subject, info))
+        if report and not overwrite:
+            refuse_foreign(report, is_report, "a report")
         traced_in, proto = find_graph(subject, info, reference.name) or (None, None)
         graph, emulator = runner.graph, None
         if subject.graph and not runner.on_gpu and graph.precision != "fp32":

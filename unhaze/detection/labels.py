@@ -6,7 +6,7 @@ supervision reads each picture's boxes. Its whole-set loaders take one layout, a
 import json
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,13 +17,17 @@ import numpy as np
 from numpy.typing import NDArray
 from supervision.dataset.formats import coco, pascal_voc, yolo
 
-from unhaze.base.documents import read_yaml
+from unhaze.base.documents import MAX_DEPTH, read_yaml
 from unhaze.base.errors import InputError
-from unhaze.base.trees import real, walk
+from unhaze.base.files import is_stream
+from unhaze.base.trees import Walk, real
 from unhaze.detection.classes import plain
 from unhaze.media.containers import is_still
 
 log = logging.getLogger(__name__)
+
+# In one picture. Matching takes memory for each pair of a label and a detection.
+MAX_BOXES = 20_000
 
 
 class Labelled(NamedTuple):
@@ -48,6 +52,11 @@ class Labels(NamedTuple):
                 + "use the pictures that were labelled, or leave it out"
             )
         return labelled.boxes * (size * 2) if self.format == "YOLO" else labelled.boxes
+
+
+class _WithoutEntities(ElementTree.TreeBuilder):
+    def doctype(self, *_: object) -> None:
+        raise ValueError("it has a DOCTYPE, whose entities could grow to any size")
 
 
 class _YoloList(NamedTuple):
@@ -101,7 +110,10 @@ def read_labels(data: Path, labels: Path | None = None) -> Labels:
 
 
 def _read_coco(path: Path, pictures: list[Path]) -> list[Labelled]:
-    namesakes, found, absent = _by_stem(pictures), [], []
+    by_ending, found, absent = defaultdict(list), [], []
+    for picture in pictures:
+        for ending in _endings(picture.absolute()):
+            by_ending[_folded(ending)].append(picture)
     with _reading(path, "COCO"):
         content = json.loads(_text(path))
         # Converters write an id as 7 in one list and as "7" in another.
@@ -110,17 +122,23 @@ def _read_coco(path: Path, pictures: list[Path]) -> list[Labelled]:
             annotation["image_id"] = str(annotation["image_id"])
         annotations = coco.group_coco_annotations_by_image_id(content["annotations"])
         files = [Path(image["file_name"].replace("\\", "/")) for image in content["images"]]
-        listed = _by_stem(files)
+        if any(len(name.parts) > MAX_DEPTH for name in files):
+            raise ValueError(f"a file name is more than {MAX_DEPTH} folders deep")
+        listed = Counter(ending for name in files for ending in _endings(name))
+        if twice := [name for name, count in Counter(files).items() if count > 1]:
+            raise ValueError(f"it lists {twice[0]} twice")
+        if len({str(image["id"]) for image in content["images"]}) < len(files):
+            raise ValueError("two of its images have one id")
         for image, name in zip(content["images"], files, strict=True):
             # Labelling tools write folders of their own, so folders count only where names repeat.
-            stem = name.stem.casefold()
-            ending = name.parts[-_parts_that_tell(name, listed[stem]) :]
-            candidates = [other for other in namesakes[stem] if _ends_in(other, ending)]
+            ending = next((ending for ending in _endings(name) if listed[ending] == 1), name.parts)
+            candidates = by_ending.get(_folded(ending))
             if not candidates:
                 absent.append(name)
                 continue
             size = int(image.get("width") or 0), int(image.get("height") or 0)
             boxes = coco.coco_annotations_to_detections(annotations.get(str(image["id"]), []), size, False)
+            _check_boxes(boxes.xyxy)
             crowds = np.array(boxes.data.get("iscrowd", []), bool)
             picture = _nearest(path.parent / name, candidates)
             found.append(Labelled(picture, boxes.xyxy, [names[i] for i in boxes.class_id], crowds, size))
@@ -131,28 +149,26 @@ def _read_coco(path: Path, pictures: list[Path]) -> list[Labelled]:
     return found
 
 
-def _parts_that_tell(name: Path, listed: list[Path]) -> int:
-    """How many of its last parts set it apart from the others that are `listed`."""
-    others = [other.parts for other in listed if other is not name]
-    if name.parts in others:
-        raise ValueError(f"it lists {name} twice")
-    return next(
-        (n for n in range(1, len(name.parts)) if all(other[-n:] != name.parts[-n:] for other in others)),
-        len(name.parts),
-    )
+def _endings(path: Path) -> Iterator[tuple[str, ...]]:
+    """Its last part, its last two, and so on."""
+    return (path.parts[-count:] for count in range(1, len(path.parts) + 1))
 
 
-def _ends_in(path: Path, parts: tuple[str, ...]) -> bool:
-    return "/".join(path.absolute().parts[-len(parts) :]).casefold() == "/".join(parts).casefold()
+def _folded(parts: tuple[str, ...]) -> str:
+    return "/".join(parts).casefold()
 
 
 def _read_voc(picture: Path, path: Path) -> Labelled:
     with _reading(path, "VOC"):
-        root = ElementTree.fromstring(path.read_bytes())
+        root = ElementTree.fromstring(_bytes(path), ElementTree.XMLParser(target=_WithoutEntities()))
         if root.tag != "annotation":
             raise ValueError(f"it starts with <{root.tag}>")
         width, height = (int(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
-        boxes, names = pascal_voc.detections_from_xml_obj(root, [], (width, height))
+        # supervision would make a mask of the stated size for each box, and only the boxes are used.
+        for thing in root.findall("object"):
+            thing[:] = [part for part in thing if part.tag != "polygon"]
+        boxes, names = pascal_voc.detections_from_xml_obj(root, [], (1, 1))
+        _check_boxes(boxes.xyxy)
     difficult = [plain(thing.findtext("difficult")) in ("1", "true") for thing in root.findall("object")]
     # supervision counts VOC's pixels from 1. Labelling tools write edges, which count from 0.
     edges = boxes.xyxy + np.array([1, 1, 0, 0])
@@ -170,6 +186,7 @@ def _read_yolo(picture: Path, path: Path | None, listed: _YoloList) -> Labelled:
         elif any(max(map(float, line.split()[5:]), default=0) == 2 for line in lines):  # a visible keypoint
             raise InputError(f"{path}: holds keypoints; put their data.yaml, with its kpt_shape, beside it")
         boxes = yolo.yolo_annotations_to_detections(lines, (1, 1), with_masks=False)
+        _check_boxes(boxes.xyxy)
         if (boxes.xyxy > 2).any():
             raise ValueError("its boxes are not fractions of the picture")
         if unnamed := names and set(boxes.class_id.tolist()) - names.keys():
@@ -250,10 +267,10 @@ def _by_stem(paths: Iterable[Path]) -> defaultdict[str, list[Path]]:
 
 
 def _files(folder: Path) -> list[Path]:
-    def refuse(path: Path, error: OSError) -> None:
-        raise InputError(f"{path}: cannot be read ({error.strerror}); check its permissions")
-
-    return sorted(walk(folder, refuse))
+    # A download cache links all files of equal content, such as empty labels, to one.
+    return Walk(
+        folder, lambda path: bool(path.suffix), "pictures or labels", counts_again=Path.is_file
+    ).whole()
 
 
 def _is_coco(path: Path) -> bool:
@@ -262,9 +279,22 @@ def _is_coco(path: Path) -> bool:
     return '"images"' in text and '"annotations"' in text and '"categories"' in text
 
 
+def _check_boxes(boxes: NDArray) -> None:
+    if len(boxes) > MAX_BOXES:
+        raise ValueError(f"a picture has more than {MAX_BOXES:,} boxes")
+    if not (np.abs(boxes) < 1e9).all():
+        raise ValueError("a box is NaN, or far outside any picture")
+
+
+def _bytes(path: Path) -> bytes:
+    if is_stream(path):
+        raise InputError(f"{path}: is a pipe or a device; save the labels to a file")
+    return path.read_bytes()
+
+
 def _text(path: Path, errors: str = "strict") -> str:
     """Windows programs may write a byte order mark, or UTF-16."""
-    data = path.read_bytes()
+    data = _bytes(path)
     return data.decode(json.detect_encoding(data), errors)
 
 
@@ -276,6 +306,14 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}); check the file") from None
-    except (ValueError, TypeError, LookupError, AttributeError, SyntaxError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        SyntaxError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path}: is not valid as {kind} labels ({cause}); export them again") from None

@@ -13,7 +13,7 @@ from unhaze.base.catalog import FALLBACK_SIZE, UNTRAINED_USAGE, ModelFile, find_
 from unhaze.base.documents import parse_json
 from unhaze.base.errors import InputError, require
 from unhaze.base.files import check_input
-from unhaze.base.info import METADATA_KEY, GraphInfo, Lowering, ModelInfo, Precision, Size
+from unhaze.base.info import MAX_PIXELS, METADATA_KEY, GraphInfo, Lowering, ModelInfo, Precision, Size
 from unhaze.export import half
 from unhaze.export.fusion import fuse_for_cpu, fuse_modules, restore_modules
 from unhaze.export.graph_cache import cached_graph
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Past this, the widest tensor of a paper-size network nears TensorRT's limit of 2³¹ elements.
-MAX_PIXELS = 1 << 24
 EXPORTER = ("torch", "onnxscript")
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import field_validator
 
-from unhaze.base.documents import Document, Section, parse_json
+from unhaze.base.documents import Document, Section, read_json
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input, check_output, replacing, write_bytes
 from unhaze.base.info import GraphInfo, ModelInfo
@@ -84,8 +84,11 @@ def read_manifest(engine_path: Path) -> Manifest:
         raise InputError(
             f"{engine_path}: has no manifest; copy {path.name} beside it, or make both with `unhaze build`"
         )
-    check_input(path)
-    return parse_json(Manifest, path.read_bytes(), path)
+    return read_manifest_file(path)
+
+
+def read_manifest_file(path: Path) -> Manifest:
+    return read_json(Manifest, path)
 
 
 def read_engine(path: Path) -> Engine:
@@ -95,7 +98,7 @@ def read_engine(path: Path) -> Engine:
     if hash_plan(plan) != manifest.plan_hash:
         raise InputError(
             f"{path}: is damaged, or not the engine that its manifest describes; "
-            f"run `{manifest.rebuild_command(path)}`"
+            f"run `{manifest.rebuild_command(path)} --overwrite`"
         )
     return Engine(plan, manifest)
 

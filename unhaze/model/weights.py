@@ -55,7 +55,7 @@ def load_network(model: str | Path | None = None) -> tuple[Network, ModelInfo]:
 def restore_network(architecture: str, config: dict, tensors: Mapping[str, Tensor], origin: Path) -> Network:
     """A network that holds `tensors`, which must be exactly the ones that its configuration calls for."""
     with torch.random.fork_rng(devices=[]):
-        network = create_network(architecture, config, origin)
+        network = create_network(architecture, config, origin, sum(map(torch.numel, tensors.values())))
     expected = network.state_dict()
     for name in sorted(expected.keys() | tensors.keys()):
         if name not in expected or name not in tensors or tensors[name].shape != expected[name].shape:

@@ -9,7 +9,6 @@ from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import cv2
 
@@ -23,7 +22,7 @@ from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.factory import open_corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.files.batch import Batch
-from unhaze.runtime.files.video import check_file, dehaze_file
+from unhaze.runtime.files.video import check_file, dehaze_file, result_of
 from unhaze.runtime.io.checks import check_jobs, check_plan
 from unhaze.runtime.status.registry import Registry
 from unhaze.runtime.status.statistics import State, Statistics, StreamReport
@@ -96,15 +95,17 @@ def _check(plan: Plan, batch: Batch, stop: threading.Event) -> dict[str, State]:
             check_camera(job)
         elif not job.controls.enabled:
             settled[job.name] = "disabled"
-        elif isinstance(job, FileJob) and job.skip:
-            batch.skip(Path(job.outputs[0].target))
-            settled[job.name] = "skipped"
-        elif isinstance(job, FileJob) and not (needed or stop.is_set()):
+        elif isinstance(job, FileJob):
+            settled[job.name] = "failed"
             with batch.attempt(job.source.label):
-                check_file(job)
-                needed = True
-            if not needed:
-                settled[job.name] = "failed"
+                if job.skip_existing and (why := result_of(job).skips()):
+                    batch.skip(job.outputs[0], why)
+                    settled[job.name] = "skipped"
+                    continue
+                if not (needed or stop.is_set()):
+                    check_file(job)
+                    needed = True
+                del settled[job.name]
     return settled
 
 
@@ -154,11 +155,9 @@ def _run(
                 status.dehazer, status.outputs = models.dehazer_for(job), []
                 status.controls, status.is_file = status.controls, True  # The new dehazer takes them.
             assert isinstance(job, FileJob)
-            if job.skip:
-                batch.skip(Path(job.outputs[0].target))
-                status.state = "skipped"
+            if why := dehaze_file(with_gstreamer(job), status, stop):
+                batch.skip(job.outputs[0], why)
             else:
-                dehaze_file(with_gstreamer(job), status, stop)
                 batch.written += status.state == "finished"
                 batch.interrupted += status.state == "interrupted"
         if status.state not in ("finished", "skipped", "interrupted", "incomplete"):

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input
-from unhaze.base.trees import walk
-from unhaze.media.containers import holds_heif, is_still, is_video
+from unhaze.base.trees import Walk
+from unhaze.media.containers import holds_heif, is_footage, is_still
 from unhaze.media.reading.clips import Clip, Contents, open_clip
 from unhaze.media.stills import read_still
 from unhaze.picture.frames.frame import Frame
@@ -24,6 +24,7 @@ from unhaze.runtime.config.jobs import CameraJob
 log = logging.getLogger(__name__)
 
 CAMERA_SECONDS = 10.0
+MAX_FRAMES = 1_000_000
 
 
 class Sample(NamedTuple):
@@ -68,6 +69,8 @@ def plan_samples(sources: Sequence[str | Path], count: int) -> list[tuple[Source
     The stills of each folder or subfolder are one source, and each video is another. Files give the same
     frames every time. A camera is watched for `CAMERA_SECONDS`, or longer if it is too slow for its share.
     """
+    if count > MAX_FRAMES:
+        raise InputError(f"at most {MAX_FRAMES:,} frames can be sampled; ask for fewer")
     found = [source for named in sources for source in _open(named)]
     if len(found) > count:
         log.info("taking %d frames, not %d, so that every source gives one", len(found), count)
@@ -87,18 +90,14 @@ def _open(named: str | Path) -> list[Source]:
         check_input(path)
         return [_open_stills(path, [path]) if is_still(path) or holds_heif(path) else _open_video(path)]
     stills, videos = defaultdict(list), []
-    for file in sorted(walk(path, _refuse_unreadable)):
+    for file in Walk(path, is_footage, "pictures or videos").whole():
         if is_still(file):
             stills[file.parent].append(file)
-        elif is_video(file):
+        else:
             videos.append(file)
     if not (stills or videos):
         raise InputError(f"{path}: has no pictures or videos in it; name a folder that has")
     return [*starmap(_open_stills, sorted(stills.items())), *map(_open_video, videos)]
-
-
-def _refuse_unreadable(folder: Path, error: OSError) -> None:
-    raise InputError(f"{folder}: cannot be read ({error.strerror}); check its permissions")
 
 
 def _open_stills(name: Path, stills: list[Path]) -> Source:

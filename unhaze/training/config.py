@@ -44,7 +44,7 @@ class Data(Section):
     depth: Location | None = None
     # Or a model that estimates them: its name on Hugging Face, or its folder.
     depth_model: Annotated[str, BeforeValidator(_expanded)] | None = None
-    video_frames: int = Field(default=500, ge=2)
+    video_frames: int = Field(default=500, ge=2, le=1_000_000)
     # Pairs that choose the best checkpoint. Without them, the held-out share does.
     validation: Location | None = None
     held_out: float = Field(default=0.04, gt=0, le=0.5)
@@ -119,7 +119,7 @@ class Optimizer(Section):
     rate: float = Field(default=2e-4, gt=0)
     final_rate: Weight = 1e-6
     schedule: Literal["cosine", "linear"] = "cosine"
-    warmup_steps: int = Field(default=0, ge=0)
+    warmup_steps: int = Field(default=0, ge=0, lt=2**63)
     weight_decay: Weight = 0
     clip_norm: float = Field(default=1, gt=0)
     ema: float = Field(default=0.999, ge=0, lt=1)
@@ -136,8 +136,8 @@ class Stage(Section):
     synthesis: Synthesis = Synthesis()
     loss: Loss = Loss()
     optimizer: Optimizer = Optimizer()
-    batch: int = Field(default=8, ge=1)
-    steps: int | None = Field(default=None, ge=1)
+    batch: int = Field(default=8, ge=1, le=4096)
+    steps: int | None = Field(default=None, ge=1, lt=2**63)
     minutes: float | None = Field(default=None, gt=0)
     checkpoint_every: int = Field(default=1000, ge=1)
     seed: int = Field(default=0, ge=0, lt=2**63)

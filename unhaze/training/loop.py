@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 
 # Steps in a row whose gradient is not finite, after which a run is given up.
 MAX_BAD_STEPS = 20
+MAX_BATCH_PIXELS = 1 << 27
 
 
 def train(config: TrainingConfig) -> Progress:
@@ -161,6 +162,13 @@ def _usage(config: TrainingConfig, of_start: InferenceSettings) -> InferenceSett
     usage = _overlaid(of_start, config.usage)
     if config.loss.guided and usage.mode != "guided":
         raise InputError("loss.guided: needs guided mode; set it to 0, or set `usage.mode: guided`")
+    size = usage.working_size if usage.mode == "guided" else None
+    pixels = math.prod(size) * config.data.detail**2 if size else math.prod(config.data.patch)
+    if config.batch * pixels > MAX_BATCH_PIXELS:
+        raise InputError(
+            f"batch: {config.batch} pictures of {pixels:,} pixels pass the limit of {MAX_BATCH_PIXELS:,}; "
+            "lower `batch`, `data.patch`, `data.detail` or `usage.working_size`"
+        )
     # The starting weights' may have changed since the run began.
     checkpoint = _checkpoint(config.output)
     return read_weights_info(checkpoint).usage if checkpoint else usage

@@ -18,7 +18,7 @@ from unhaze.base.files import replacing, write_bytes
 COMMANDS = {
     ".mp4": ("stream", "demo", "--max-frames", 1, "--overwrite"),
     ".png": ("image", "in.png", "--overwrite"),
-    ".onnx": ("build",),
+    ".onnx": ("build", "--overwrite"),
 }
 
 

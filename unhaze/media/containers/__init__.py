@@ -132,7 +132,5 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in (*CONTAINERS, *_READ_ONLY)
 
 
-def list_videos(folder: Path) -> list[Path]:
-    """The files directly in a folder that are named as videos."""
-    named = (path for path in folder.iterdir() if is_video(path))
-    return sorted(path for path in named if path.is_file() and not path.name.startswith("."))
+def is_footage(path: Path) -> bool:
+    return is_still(path) or is_video(path)

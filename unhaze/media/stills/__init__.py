@@ -22,7 +22,7 @@ from PIL import Image
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_input, replacing, reporting_write_errors
 from unhaze.base.info import MAX_SIDE
-from unhaze.media.containers import STILL_FORMATS, holds_heif, is_still
+from unhaze.media.containers import STILL_FORMATS, holds_heif
 from unhaze.media.stills.still import TRAILER, Still
 
 log = logging.getLogger(__name__)
@@ -42,11 +42,6 @@ _ANNOUNCEMENT = re.compile(rb"""(:(?:MotionPhoto|MicroVideo)(?:=["']|>))1""")
 _MOST_PIXELS, _PIXELS_A_BYTE = 500_000_000, 100
 # What the decoders raise on a damaged file.
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, LookupError, struct.error)
-
-
-def list_stills(folder: Path) -> list[Path]:
-    """The pictures directly in a folder, by name."""
-    return sorted(path for path in folder.iterdir() if is_still(path) and path.is_file())
 
 
 def read_still(path: Path) -> Still:

@@ -73,10 +73,15 @@ def read_checkpoint(path: Path) -> Network:
     """The network in a `torch.save` file. Nothing in the file is run."""
     check_input(path)
     try:
+        # `torch.save` does not compress, and weights hardly shrink if another program does.
+        if zipfile.is_zipfile(path) and _unpacked_size(path) > (100 << 20) + 4 * path.stat().st_size:
+            raise InputError(f"{path}: unpacks to far more than weights would; save it again with torch.save")
         foreign = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
         with warnings.catch_warnings(), safe_globals([(_Ignored, name) for name in foreign]):
             warnings.simplefilter("ignore")
             content = torch.load(path, map_location="cpu", weights_only=True)
+    except InputError:
+        raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(
             f"{path}: is damaged, is not a PyTorch checkpoint, or holds objects other than tensors; "
@@ -85,6 +90,11 @@ def read_checkpoint(path: Path) -> Network:
     places = [*map(content.get, ENTRIES), content] if isinstance(content, Mapping) else []
     states = (place for place in places if isinstance(place, Mapping) and HEAD in _unwrapped(place))
     return convert_state(next(states, {}), path)
+
+
+def _unpacked_size(path: Path) -> int:
+    with zipfile.ZipFile(path) as archive:
+        return sum(entry.file_size for entry in archive.infolist())
 
 
 def convert_state(state: Mapping[str, Tensor], origin: Path) -> Network:

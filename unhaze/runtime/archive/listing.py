@@ -1,10 +1,8 @@
 """Which file is to become which. The list is kept on disk, so its length costs no memory."""
 
 import itertools
-import logging
 import os
 import sqlite3
-from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +10,7 @@ from typing import NamedTuple
 from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError
 from unhaze.base.files import check_not_url, check_outputs, refuse_existing
-from unhaze.base.trees import real, walk
-
-log = logging.getLogger(__name__)
-
-_SUFFIXES_NAMED = 8
+from unhaze.base.trees import Walk, real
 
 
 class Task(NamedTuple):
@@ -33,7 +27,7 @@ class Listing(Closing):
 
     def __init__(self, items: str) -> None:
         self.items, self._turns = items, itertools.count()
-        self.unreadable: dict[str, InputError] = {}
+        self.unreadable: dict[Path, InputError] = {}
         # A database with no name is a temporary file. Paths are bytes, since a name need not be UTF-8.
         self._database = sqlite3.connect("")
         self._database.executescript("""
@@ -52,28 +46,18 @@ class Listing(Closing):
     ) -> None:
         """Mirror the `wanted` files of a folder in `output`, each under the name that `rename` gives it."""
         check_not_url(output)
-        top, found, others = real(root), False, Counter[str]()
+        top, found, walk = real(root), False, Walk(root, wanted, self.items, without=output)
         turn, lies_in_output = next(self._turns), top.is_relative_to(real(output))
-        for source in walk(root, self._note_unreadable, without=output):
-            if wanted(source):
-                target, found = output / source.parent.relative_to(root) / rename(source), True
-                if lies_in_output and real(target.parent).is_relative_to(top):
-                    raise InputError(f"{target.parent}: the output is also an input; choose another folder")
-                self._insert(turn, source, target)
-                continue
-            try:
-                source.stat()  # It may be a link to a drive that is not mounted.
-                others[source.suffix.lower() or "with no suffix"] += 1
-            except OSError as error:
-                log.warning("%s: passing over it, since it leads nowhere (%s)", source, error.strerror)
-        kinds = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common(_SUFFIXES_NAMED))
-        kinds += ", ..." * (len(others) > _SUFFIXES_NAMED)
+        for source in walk:
+            target, found = output / source.parent.relative_to(root) / rename(source), True
+            if lies_in_output and real(target.parent).is_relative_to(top):
+                raise InputError(f"{target.parent}: the output is also an input; choose another folder")
+            self._insert(turn, source, target)
+        self.unreadable |= walk.unreadable
         if not found:
-            raise next(iter(self.unreadable.values()), None) or InputError(
-                f"{root}: has no {self.items} in it{f', only {kinds}' if kinds else ''}; check the path"
+            raise next(iter(walk.unreadable.values()), None) or InputError(
+                f"{root}: has no {self.items} in it{walk.others and f', only {walk.others}'}; check the path"
             )
-        if others:
-            log.info("%s: passing over files that are not %s (%s)", root, self.items, kinds)
 
     def check(self, inputs: list[Path], *, overwrite: bool, skip_existing: bool) -> None:
         """Refuse what would cost the user a file. `inputs` are the other files that the run reads."""
@@ -91,10 +75,8 @@ class Listing(Closing):
         query = "SELECT 1 FROM tasks WHERE place = ? OR place BETWEEN ? AND ?"
         return bool(self._database.execute(query, [place, place + b"/", place + b"/\xff"]).fetchone())
 
-    def totals(self, *, without_existing: bool) -> tuple[int, int]:
-        """How many files, and how many bytes."""
-        query = "SELECT count(*), coalesce(sum(size), 0) FROM tasks WHERE NOT (present AND ?)"
-        return self._database.execute(query, [without_existing]).fetchone()
+    def __len__(self) -> int:
+        return self._database.execute("SELECT count(*) FROM tasks").fetchone()[0]
 
     def __iter__(self) -> Iterator[Task]:
         rows = self._database.execute("SELECT * FROM tasks ORDER BY turn, place")
@@ -119,12 +101,6 @@ class Listing(Closing):
         size = source.stat().st_size if os.path.exists(source) else 0
         row = place, turn, name, os.fsencode(target), size, os.path.exists(target), _identity(source)
         self._database.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-
-    def _note_unreadable(self, folder: Path, error: OSError) -> None:
-        self.unreadable[str(folder)] = InputError(
-            f"{folder}: cannot be read ({error.strerror}), so its {self.items} are left out; "
-            "check its permissions"
-        )
 
 
 class _Existing:

@@ -5,12 +5,14 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 
+from unhaze.base.errors import InputError
 from unhaze.base.memory import release_freed_memory
 from unhaze.base.threads import POLL_SECONDS, in_background
 from unhaze.runtime.archive.listing import Listing, Task
 from unhaze.runtime.archive.progress import progress
 from unhaze.runtime.archive.workers import LocalWorkers, Outcome, Work, Workers
-from unhaze.runtime.files.batch import Batch
+from unhaze.runtime.files.batch import Batch, explained
+from unhaze.runtime.files.results import Result
 
 # Codecs that come and go leave ever more holes in the heap, so those are given back.
 _FILES_PER_RELEASE = 100
@@ -19,32 +21,47 @@ _FILES_PER_RELEASE = 100
 def mirror(
     listing: Listing,
     work: Work,
+    result_of: Callable[[Task], Result],
     *,
     skip_existing: bool,
     jobs: int | None,
     local_jobs: int,
     ray: str | None,
     stop: threading.Event,
-    observe: Callable[[Task, Outcome | None], None] = lambda *_: None,
+    observe: Callable[[Task, Outcome], None] = lambda *_: None,
 ) -> Batch:
-    """Do all of a checked listing. `observe` is told of each task, with no outcome if it was skipped.
+    """Do all of a checked listing. `observe` is told of each task.
 
     `jobs` files are done at a time. By default that is `local_jobs`, or what the cluster at `ray` holds.
     """
-    files, size = listing.totals(without_existing=skip_existing)
-    alone = listing.totals(without_existing=False)[0] == 1 and not listing.unreadable
-    batch = Batch(listing.items, alone=alone)
+    batch = Batch(listing.items, alone=len(listing) == 1 and not listing.unreadable)
     for folder, error in listing.unreadable.items():
-        batch.fail(folder, error)
+        batch.fail(str(folder), error)
+
+    def count(task: Task, outcome: Outcome) -> None:
+        if outcome.error:
+            batch.fail(str(task.source), outcome.error, task.number)
+        elif outcome.skipped:
+            batch.skip(task.target, outcome.skipped)
+        elif outcome.interrupted:
+            batch.interrupted += 1
+        else:
+            batch.written += 1
+        observe(task, outcome)
+
+    files, size, unfinished = 0, 0, set()
     for task in listing:
         if skip_existing and task.exists:
-            batch.skip(task.target)
-            observe(task, None)
+            if settled := _without_work(result_of(task)):
+                count(task, settled)
+                continue
+            unfinished.add(task.number)
+        files, size = files + 1, size + task.size
     if not files:
         return batch
 
     def tasks() -> Iterator[Task]:
-        return (task for task in listing if not (skip_existing and task.exists))
+        return (task for task in listing if task.number in unfinished or not (skip_existing and task.exists))
 
     first = next(tasks())
 
@@ -54,15 +71,6 @@ def mirror(
         from unhaze.runtime.archive.cluster import RayWorkers
 
         return RayWorkers(work, jobs, ray, first.target)
-
-    def count(task: Task, outcome: Outcome) -> None:
-        if outcome.error:
-            batch.fail(str(task.source), outcome.error, task.number)
-        elif outcome.interrupted:
-            batch.interrupted += 1
-        else:
-            batch.written += 1
-        observe(task, outcome)
 
     waiting = tasks()
     if workers := _opened(open_workers, stop):
@@ -76,6 +84,14 @@ def mirror(
     for task in waiting:
         count(task, Outcome(interrupted=True))
     return batch
+
+
+def _without_work(result: Result) -> Outcome | None:
+    """What becomes of an output that exists, unless it has to be done again."""
+    try:
+        return Outcome(skipped=why) if (why := result.skips()) else None
+    except InputError as error:
+        return Outcome(explained("", error))
 
 
 def _opened(open_workers: Callable[[], Workers], stop: threading.Event) -> Workers | None:

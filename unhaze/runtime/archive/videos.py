@@ -24,7 +24,7 @@ from unhaze.runtime.config.settings import Settings
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.dehaze.stream import StreamDehazer
 from unhaze.runtime.files.batch import explained
-from unhaze.runtime.files.video import dehaze_file
+from unhaze.runtime.files.video import dehaze_file, result_of
 from unhaze.runtime.io.checks import check_statistics
 from unhaze.runtime.status.statistics import State, Statistics, StreamReport
 from unhaze.runtime.status.stream import StreamStatus
@@ -48,10 +48,10 @@ def dehaze_videos(
     reports: list[StreamReport] = []
     backend = None
 
-    def observe(task: Task, outcome: Outcome | None) -> None:
+    def observe(task: Task, outcome: Outcome) -> None:
         nonlocal backend
         if settings.stats_json:
-            backend = backend or (outcome.backend if outcome else None)
+            backend = backend or outcome.backend
             reports.append(_report(task, outcome))
 
     shared_gpu()  # before a backend starts CUDA
@@ -63,6 +63,7 @@ def dehaze_videos(
         batch = mirror(
             listing,
             Work(partial(_dehaze, job), settings.model, settings.backend, settings.mode),
+            lambda task: result_of(_job_for(job, task)),
             skip_existing=settings.skip_existing,
             jobs=jobs,
             local_jobs=cv2.getNumberOfCPUs() // 2 + 1,  # Each has threads for its decoder and encoder too.
@@ -108,24 +109,35 @@ def _list(listing: Listing, settings: Settings, suffixes: list[str]) -> None:
             listing.add(path, output / rename(path))
 
 
-def _dehaze(job: FileJob, task: Task, corrector: Corrector, stop: threading.Event) -> Outcome:
-    source, target = File.at(task.source), File.at(task.target)
-    job = replace(job, name=source.name, source=source, outputs=(target,), overwrite=task.exists)
+def _job_for(shared: FileJob, task: Task) -> FileJob:
+    source = File.at(task.source)
+    return replace(
+        shared,
+        name=source.name,
+        source=source,
+        outputs=(File.at(task.target),),
+        overwrite=task.exists and not shared.skip_existing,
+        reserved=task.reserved,
+    )
+
+
+def _dehaze(shared: FileJob, task: Task, corrector: Corrector, stop: threading.Event) -> Outcome:
+    job = _job_for(shared, task)
     dehazer = StreamDehazer(corrector, every=job.every)
-    status, failure = StreamStatus(job.name, source.label, dehazer, job.timeout), None
+    status, failure, skipped = StreamStatus(job.name, job.source.label, dehazer, job.timeout), None, None
     status.controls = job.controls
     try:
-        dehaze_file(with_gstreamer(replace(job, reserved=task.reserved)), status, stop)
+        skipped = dehaze_file(with_gstreamer(job), status, stop)
     except Exception as error:
-        failure = explained(source.label, error)
+        failure = explained(job.source.label, error)
         if status.state != "incomplete":
             status.state = "failed"
     status.release()
-    return Outcome(failure, status.state == "interrupted", status.report(), corrector.backend.name)
+    return Outcome(failure, status.state == "interrupted", skipped, status.report(), corrector.backend.name)
 
 
-def _report(task: Task, outcome: Outcome | None) -> StreamReport:
-    if outcome and outcome.report:
+def _report(task: Task, outcome: Outcome) -> StreamReport:
+    if outcome.report:
         return outcome.report
-    state: State = "skipped" if not outcome else "failed" if outcome.error else "interrupted"
+    state: State = "skipped" if outcome.skipped else "failed" if outcome.error else "interrupted"
     return StreamReport(name=task.source.stem, source=str(task.source), state=state)

@@ -14,6 +14,7 @@ from unhaze.picture.steps import Settings
 from unhaze.runtime.archive.listing import Task
 from unhaze.runtime.dehaze.correctors import Corrector, Subject
 from unhaze.runtime.dehaze.factory import open_corrector
+from unhaze.runtime.files.results import Skip
 from unhaze.runtime.status.statistics import StreamReport
 
 
@@ -21,6 +22,7 @@ from unhaze.runtime.status.statistics import StreamReport
 class Outcome:
     error: UnhazeError | None = None
     interrupted: bool = False
+    skipped: Skip | None = None
     # Of a video.
     report: StreamReport | None = None
     backend: str | None = None

@@ -71,7 +71,12 @@ class FileJob(Job):
 
     # What runs `encoder_pipeline`. It is given from outside, since GStreamer belongs to the cameras.
     open_encoder: OpenEncoder | None = field(default=None, repr=False, compare=False)
-    skip: bool = False  # because its output exists
+    overwrite_own: bool = (
+        False  # whether an output that another run makes of this source meanwhile is replaced
+    )
+    skip_existing: bool = (
+        False  # whether an output that exists is passed over, unless it is ours and unfinished
+    )
     keep_interrupted: bool = True  # whether what was done before a request to stop is saved
     reserved: frozenset[Path] = frozenset()  # other jobs' outputs, whose names a partial result must not take
 

@@ -227,7 +227,11 @@ def _file_job(name: str, source: Endpoint, options: Options) -> FileJob:
         raise InputError(f"{output}: with a gst: codec, it must end in one of {', '.join(LIVE_SUFFIXES)}")
     exists = bool(output.files())
     return replace(
-        job, outputs=(output,), overwrite=exists and options.overwrite, skip=exists and options.skip_existing
+        job,
+        outputs=(output,),
+        overwrite=exists and options.overwrite,
+        overwrite_own=options.overwrite,
+        skip_existing=options.skip_existing,
     )
 
 

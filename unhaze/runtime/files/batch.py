@@ -6,10 +6,10 @@ from bisect import insort
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from unhaze.base.errors import Hang, InputError, UnhazeError
 from unhaze.base.redaction import redact
+from unhaze.runtime.files.results import Skip
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,18 @@ class Batch:
     def __init__(self, items: str, *, alone: bool) -> None:
         self._items, self._alone = items, alone
         self.written = self.interrupted = self._skipped = 0
-        self._failed = self._refused = 0
+        self._failed = self._refused = self._unrecorded = 0
+        self._unrecorded_names: list[str] = []
         # An archive may have any number of bad files, so only so many are remembered.
         self._failures: list[tuple[int, str, UnhazeError]] = []
         self._said: deque[str] = deque(maxlen=_MOST_NAMED)
 
-    def skip(self, output: Path) -> None:
+    def skip(self, output: object, why: Skip) -> None:
         self._skipped += 1
-        if self._alone:
+        if why == "unrecorded":
+            self._unrecorded += 1
+            self._unrecorded_names += [str(output)] * (self._unrecorded <= _MOST_NAMED)
+        elif self._alone:
             log.info("%s: already exists, so it was skipped", output)
 
     @contextmanager
@@ -54,6 +58,13 @@ class Batch:
 
     def finish(self) -> None:
         """Sum up. That is an error if any item failed, and bad input if each was refused as such."""
+        if self._unrecorded:
+            more = f" and {self._unrecorded - _MOST_NAMED} more" * (self._unrecorded > _MOST_NAMED)
+            log.warning(
+                "%s: already exists, so it was skipped, but unhaze has no record of finishing it; "
+                "if in doubt, move it away and run this again",
+                ", ".join(self._unrecorded_names) + more,
+            )
         if self._alone and self._failures:
             raise self._failures[0][2]
         total = self.written + self._skipped + self.interrupted + self._failed

@@ -52,6 +52,10 @@ class NumberedWriter:
         losses.add_private(clip.private_boxes())
         losses.warn(self._pattern, clip)
 
+    def drafts(self) -> dict[Path, Path]:
+        """Each frame's file, with the name that it is to get."""
+        return {self._drafts.path(number): self._pattern.path(number) for number in self.numbers}
+
     def publish(self) -> None:
         """Frames of a longer sequence that this one replaces would pass for its own, and are deleted."""
         earlier = self._pattern.existing()

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import av
 
 from unhaze.base.errors import InputError, UnhazeError
-from unhaze.base.files import drafting, publish, refuse_existing
+from unhaze.base.files import claiming, drafting, publish
 from unhaze.media.containers import container_for
 from unhaze.media.reading.clips import Clip
 from unhaze.media.writing.clips import ClipWriter, open_writer, reporting_encoding_errors
@@ -27,6 +28,7 @@ from unhaze.runtime.config.jobs import FileJob, Job
 from unhaze.runtime.dehaze.correctors import Corrector
 from unhaze.runtime.files.download import open_download
 from unhaze.runtime.files.partial import DiskSpace, frames_in, keep_partial
+from unhaze.runtime.files.results import Result, Skip
 from unhaze.runtime.io.clips import open_source
 from unhaze.runtime.status.statistics import Count, State
 from unhaze.runtime.status.stream import StreamStatus
@@ -43,30 +45,51 @@ class _Writer(Protocol):
     def finish(self, *, whole: bool) -> None: ...
 
 
-def dehaze_file(job: FileJob, status: StreamStatus, stop: threading.Event) -> None:
-    """Only a complete result takes the output's name. Any other is kept under one that says partial."""
+def dehaze_file(job: FileJob, status: StreamStatus, stop: threading.Event) -> Skip | None:
+    """Only a complete result takes the output's name. Any other is kept under one that says partial.
+
+    Returns why it was skipped, if it was.
+    """
     if stop.is_set():
         status.state = "interrupted"
-        return
-    _refuse_existing(job)
-    write = {File: _to_file, StandardOutput: _to_stdout, Numbered: _to_numbered}[type(job.outputs[0])]
+        return None
+    result, (output,) = result_of(job), job.outputs
+    write = {File: _to_file, StandardOutput: _to_stdout, Numbered: _to_numbered}[type(output)]
+    skipped = result.skips()
     try:
-        with open_video(job, stop) as clip:
-            if clip is None:
+        with ExitStack() as stack:
+            clip = None if skipped else stack.enter_context(open_video(job, stop))
+            if clip is None or not (
+                output.is_pipe or stack.enter_context(claiming(Path(output.target), stop))
+            ):
                 status.state = "interrupted"
-            else:
-                write(job, clip, status, stop)
+            elif not (skipped := result.skips()):  # Another run may have made it meanwhile.
+                write(job, clip, status, stop, result)
     except InputError:
         if not (stop.is_set() and job.source.is_pipe):
             raise
         status.state = "interrupted"  # while it waited for its first frame
+    if skipped:
+        status.state = "skipped"
+    return skipped
+
+
+def result_of(job: FileJob) -> Result:
+    return Result(
+        job.source,
+        job.outputs[0],
+        overwrite=job.overwrite,
+        overwrite_own=job.overwrite_own,
+        skip_existing=job.skip_existing,
+        max_frames=job.max_frames,
+    )
 
 
 def check_file(job: FileJob) -> None:
     """Refuse, before a model is loaded or anything is written, what `dehaze_file` would at its start."""
     if job.source.may_be_file or job.source.is_pipe:
         return  # It is read only once.
-    _refuse_existing(job)
+    result_of(job).skips()
     with open_source(job) as clip:
         first = next(clip.frames())
         for output in job.files:
@@ -85,7 +108,7 @@ def describe_damage(clip: Clip) -> str:
     return f"{clip.name}: {clip.damage}, so {loss}"
 
 
-def _to_file(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Event) -> None:
+def _to_file(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Event, result: Result) -> None:
     (output,) = job.files
     with drafting(output) as draft:
         keep = partial(keep_partial, draft, output, job.reserved)
@@ -94,10 +117,12 @@ def _to_file(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Eve
             open_writer(output, draft, clip, job.open_encoder or job.encoding) as writer,
         ):
             stopped = not _dehaze(job, clip, writer, status, stop, DiskSpace(draft, output).check)
-        _conclude(job, clip, status, stopped, keep, partial(publish, draft, output))
+        _conclude(job, clip, status, result, stopped, keep, {draft: output}, partial(publish, draft, output))
 
 
-def _to_numbered(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Event) -> None:
+def _to_numbered(
+    job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Event, result: Result
+) -> None:
     from unhaze.runtime.files.numbered import open_numbered
 
     (output,) = job.outputs
@@ -105,10 +130,10 @@ def _to_numbered(job: FileJob, clip: Clip, status: StreamStatus, stop: threading
     with open_numbered(output.pattern, clip) as writer:
         with _saving_on_failure(job, clip, status, lambda: len(writer.numbers), writer.keep_partial):
             stopped = not _dehaze(job, clip, writer, status, stop, one_video=True)
-        _conclude(job, clip, status, stopped, writer.keep_partial, writer.publish)
+        _conclude(job, clip, status, result, stopped, writer.keep_partial, writer.drafts(), writer.publish)
 
 
-def _to_stdout(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Event) -> None:
+def _to_stdout(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.Event, result: Result) -> None:
     (output,), kind = job.outputs, job.pipe_format
     stdout = Stdout(kind, stop)
     writer = ClipWriter(stdout.container, clip, kind, job.pipe_encoding)
@@ -122,7 +147,7 @@ def _to_stdout(job: FileJob, clip: Clip, status: StreamStatus, stop: threading.E
         log.info("%s", end)
     else:
         writer.complete(None, output)
-        _conclude(job, clip, status, stopped, lambda: output, lambda: None)
+        _conclude(job, clip, status, result, stopped, lambda: output, {}, lambda: None)
 
 
 @contextmanager
@@ -143,33 +168,34 @@ def _conclude(
     job: FileJob,
     clip: Clip,
     status: StreamStatus,
+    result: Result,
     stopped: bool,
     keep: Callable[[], object],
+    drafts: dict[Path, Path],
     name: Callable[[], None],
 ) -> None:
-    """`keep` saves the result as partial and says where, and `name` gives it the output's name."""
+    """`keep` saves the result as partial and says where, and `name` gives the `drafts` their names."""
     (output,), count, lost = job.outputs, status.meter["frames_out"], clip.frames_lost
     if stopped:
         _count(status, "interrupted", count, lost)
         if count and job.keep_interrupted:
             log.info("interrupted; wrote %d frames to %s", count, keep())
+    elif count != job.max_frames and (change := result.source_change()):
+        _count(status, "incomplete", count, lost)
+        raise UnhazeError(f"{change} ({count} frames are in {keep()})") if job.keep_interrupted else change
     elif clip.damage:
         _count(status, "incomplete", count, lost)
         raise UnhazeError(
             f"{describe_damage(clip)}; the {count} frames that play are in {keep()}; "
             "if it is a copy, copy it again"
         )
-    elif output.files() and not job.overwrite:
+    elif output.files() and not result.replaces:
         raise UnhazeError(f"{output}: was made by something else meanwhile; the result is in {keep()}")
     else:
+        result.record(drafts)
         name()
         status.state = "finished"
         log.info("wrote %d frames to %s", count, output)
-
-
-def _refuse_existing(job: FileJob) -> None:
-    if not job.overwrite:
-        refuse_existing(job.outputs[0].files())
 
 
 def _expected_frames(job: FileJob, clip: Clip) -> int | None:

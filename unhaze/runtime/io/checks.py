@@ -28,14 +28,16 @@ def check_plan(plan: Plan) -> None:
 def check_jobs(jobs: Sequence[Job], inputs: Sequence[Path]) -> None:
     cameras = [job for job in jobs if isinstance(job, CameraJob)]
     files = [job for job in jobs if isinstance(job, FileJob)]
-    left_alone = [job for job in cameras if not job.overwrite] + [job for job in files if job.skip]
+    left_alone = [job for job in cameras if not job.overwrite] + [job for job in files if job.skip_existing]
     paths = [path for job in jobs for path in job.files]
     check_outputs(paths, inputs, kept={p for job in left_alone for p in job.files if os.path.exists(p)})
     for path in paths:
         container_for(path)
     # Beside cameras, each file is refused by itself: a service that restarts must go on recording.
     if not cameras:
-        refuse_existing(path for job in files if not (job.overwrite or job.skip) for path in job.files)
+        refuse_existing(
+            path for job in files if not (job.overwrite or job.skip_existing) for path in job.files
+        )
     for job in jobs:
         for output in job.outputs:
             if isinstance(output, Numbered):
@@ -46,7 +48,7 @@ def check_jobs(jobs: Sequence[Job], inputs: Sequence[Path]) -> None:
 
 def _check_numbered(job: Job, output: Numbered, inputs: Sequence[Path]) -> None:
     existing = output.files()
-    left_alone = not isinstance(job, FileJob) or job.skip
+    left_alone = not isinstance(job, FileJob) or job.skip_existing
     check_outputs(existing or [output.pattern.path(1)], inputs, kept=set(existing) if left_alone else set())
     if not (left_alone or job.overwrite):
         refuse_existing(existing)
@@ -74,7 +76,7 @@ def check_statistics(path: Path | None, inputs: Sequence[Path]) -> None:
     with path.open("rb") as file:
         try:
             content = json.loads(b"{" + file.read()) if file.read(1) == b"{" else {}
-        except ValueError:
+        except (ValueError, RecursionError):
             content = {}
     if not content.keys() >= {"version", "backend", "seconds", "streams"}:
         raise InputError.about(

@@ -171,4 +171,4 @@ def _setting(plan: Plan, name: str) -> object:
 
 def _as_written(job: Job) -> Job:
     """Without what depends on whether its output exists by now."""
-    return replace(job, overwrite=False, skip=False) if isinstance(job, FileJob) else job
+    return replace(job, overwrite=False) if isinstance(job, FileJob) else job

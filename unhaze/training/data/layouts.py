@@ -1,6 +1,5 @@
 """Finds hazy and clear pairs, in the layouts in which dehazing data sets are distributed."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ import cv2
 import numpy as np
 
 from unhaze.base.errors import InputError
+from unhaze.base.trees import Filter, Walk
 from unhaze.media.containers import is_still
 from unhaze.media.stills import read_still
 from unhaze.picture.frames.frame import Plane
@@ -27,22 +27,23 @@ class Pair(NamedTuple):
     clear: Path
 
 
-def find_files(folder: Path) -> list[Path]:
-    """The files in a folder and in those below it, by name, without hidden ones."""
+def find_files(
+    folder: Path, wanted: Filter, items: str, counts_again: Filter = lambda _: False
+) -> list[Path]:
+    """Those in a folder and in the folders below it, by name."""
     if not folder.is_dir():
         cause = "is not a folder" if folder.exists() else "no such folder"
         raise InputError(f"{folder}: {cause}; name a folder of pictures")
-    found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in files if not name.startswith(".")]
-    return sorted(found)
+    return Walk(folder, wanted, items, counts_again=counts_again).whole()
 
 
 def find_pairs(folder: Path) -> list[Pair]:
     """Every pair below `folder`. A picture without its partner is an error."""
     subsets: dict[Path, dict[str, list[tuple[str, Path]]]] = defaultdict(lambda: {"hazy": [], "clear": []})
-    for path in filter(is_still, find_files(folder)):
+    # Subsets may link to one folder of clear pictures, and pairs to one clear picture.
+    for path in find_files(
+        folder, is_still, "pictures", lambda link: is_still(link) or link.name.lower() in ROLES
+    ):
         if placed := _place(path.relative_to(folder)):
             subset, role, scene = placed
             subsets[subset][role].append((scene, path))

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from unhaze.base.errors import InputError
+from unhaze.base.files import check_input
 from unhaze.base.info import MIN_SIDE, Size
-from unhaze.media.containers import is_still, list_videos
-from unhaze.picture.frames.frame import Floats, Plane, resize, to_bgr
+from unhaze.media.containers import is_footage, is_still, is_video
+from unhaze.picture.frames.frame import Floats, Plane, check_size, resize, to_bgr
 from unhaze.training.config import Data
 from unhaze.training.data.layouts import (
     Pair,
@@ -103,11 +105,11 @@ def _find_footage(place: Path, depth_folder: Path | None) -> tuple[dict[Path, Pa
     """The pictures, each with its name within `place`, and the videos."""
     if place.is_file():
         return ({place: Path(place.name)}, []) if is_still(place) else ({}, [place])
-    files = find_files(place)
+    files = find_files(place, is_footage, "pictures or videos")
     if depth_folder and place.resolve() in depth_folder.resolve().parents:
         files = [path for path in files if depth_folder.resolve() not in path.resolve().parents]
     pictures = {path: path.relative_to(place) for path in files if is_still(path)}
-    videos = [video for folder in sorted({path.parent for path in files}) for video in list_videos(folder)]
+    videos = sorted(filter(is_video, files), key=lambda video: (video.parent, video))
     if not (pictures or videos):
         raise InputError(f"{place}: holds no pictures or videos; check the path")
     return pictures, videos
@@ -119,7 +121,11 @@ def _find_depths(pictures: dict[Path, Path], folder: Path) -> dict[Path, Path]:
     def key(name: Path) -> str:
         return str(name.with_suffix("")).lower()
 
-    files = (path for path in find_files(folder) if path.suffix.lower() in (".npy", ".png"))
+    def is_map(path: Path) -> bool:
+        return path.suffix.lower() in (".npy", ".png")
+
+    # The pictures of a fixed camera may link to one map.
+    files = find_files(folder, is_map, "depth maps", counts_again=is_map)
     maps = {key(path.relative_to(folder)): path for path in files}
     faults: list[str] = []
     owners: dict[Path, Path] = {}
@@ -183,14 +189,19 @@ def _beside_depth(clear: Plane, depth: Floats) -> Plane:
 
 def _read_depth(path: Path) -> Plane:
     """Distances with a median of 1."""
+    check_input(path)
     try:
-        depth = (
-            np.load(path)
-            if path.suffix.lower() == ".npy"
-            else cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-        )
+        # Both headers are read first, since a small file can declare any size.
+        if path.suffix.lower() == ".npy":
+            depth = np.load(path, mmap_mode="r")
+        else:
+            with Image.open(path) as header:
+                check_size(Size(*header.size), str(path))
+            depth = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
         depth = np.asarray(depth, np.float32).squeeze()
-    except (ValueError, EOFError, cv2.error):
+    except InputError:
+        raise
+    except (ValueError, TypeError, OverflowError, EOFError, OSError, cv2.error, Image.DecompressionBombError):
         depth = np.empty(0)
     # Grey that was saved as RGB is a depth map, but one that was coloured for the eye is not.
     if depth.shape[2:] == (3,) and not np.ptp(depth, axis=2).any():
