@@ -134,7 +134,10 @@ def test_native_mode_is_the_network_on_every_pixel_and_is_remembered(build, veil
 def test_a_whole_frame_graph_builds_further_and_keeps_what_is_not_changed(build, veil):
     whole = build("--model", veil, "--size", SIZE, "--io", "uint8")
     smaller = build("--model", whole, "--size", "64x48", name="smaller.onnx")
-    assert graph_info(read_graph(smaller)).frame.model_dump() == {"size": (64, 48), "io": "uint8"}
+    assert graph_info(read_graph(smaller)).frame.model_dump(exclude={"revision"}) == {
+        "size": (64, 48),
+        "io": "uint8",
+    }
     assert_agrees(smaller, veil, foggy((64, 48)))
     assert len(make_graph(smaller).graph.node) == len(veil_graph().graph.node)
 

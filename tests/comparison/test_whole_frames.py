@@ -11,23 +11,23 @@ from tests.calibration.toys import save_pictures
 from tests.comparison.faults import scale_input
 from unhaze.base.info import FrameInfo, Size
 from unhaze.builder.whole_frame import whole_frame
-from unhaze.export.graphs import lower, make_graph
+from unhaze.export.graphs import lower, make_graph, with_info
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "limit"),
     [
-        ["--lowering=plugins"],
-        ["--lowering=plugins", "--precision=fp16", "--io=uint8"],
-        ["--precision=int8", "--calib=demo", "--calib-frames=8"],
-        ["--mode=native", "--size=32x32", "--io=uint8"],
+        (["--lowering=plugins"], 70),
+        (["--lowering=plugins", "--precision=fp16", "--io=uint8"], 50),
+        (["--precision=int8", "--calib=demo", "--calib-frames=8"], 40),
+        (["--mode=native", "--size=32x32", "--io=uint8"], 60),
     ],
-    ids=" ".join,
+    ids=str,
 )
-def test_a_sound_graph_passes(cli, compare, weights, tmp_path, options):
+def test_a_sound_graph_passes(cli, compare, weights, tmp_path, options, limit):
     assert cli("build", "--model", weights, "--size=97x55", *options, "-o", tmp_path / "m.onnx").status == 0
     result, found = compare(onnx.load(tmp_path / "m.onnx"), "--report", tmp_path / "m.html")
-    assert (result.status, found["tolerance"]) == (0, 40), result.err
+    assert (result.status, found["tolerance"]) == (0, limit), result.err
     assert found["layers"]
     assert max(frame["haze_error"] for frame in found["frames"]) < 0.01
     assert "Whole frames at" in (tmp_path / "m.html").read_text()
@@ -39,7 +39,7 @@ def test_so_does_an_engine(graph, trt_double, cli, weights, tmp_path):
     assert cli("build", "--model", network, "--size=97x55", "-o", engine).status == 0
     found = json.loads(cli("compare", engine, "demo", "--model", weights, "--frames=2", "--json").out)
     assert found["passed"]
-    assert found["graph"]["frame"] == {"size": [97, 55], "io": "float32"}
+    assert found["graph"]["frame"] == {"size": [97, 55], "io": "float32", "revision": 2}
 
 
 def nudged(proto, name, amount):
@@ -54,9 +54,9 @@ def nudged(proto, name, amount):
 @pytest.mark.parametrize(
     ("tensor", "amount", "cause"),
     [
-        ("clear", 0.02, "no layer of its network is at fault"),
+        ("clear", 0.002, "no layer of its network is at fault"),
         ("haze", 0.1, "its haze is off by 0.10"),
-        ("network/clear", 0.002, "its network parts from PyTorch"),
+        ("network/clear", 0.002, "parts from PyTorch"),
         ("network/clear", np.inf, "NaN or infinity"),
     ],
 )
@@ -65,6 +65,21 @@ def test_a_fault_in_any_part_fails(compare, graph, tensor, amount, cause):
     result, found = compare(nudged(whole, tensor, amount))
     assert result.status == 1
     assert cause in found["cause"]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "amount", "cause"),
+    [
+        ("clear", 0.002, None),
+        ("clear", 0.02, "another release"),
+        ("network/clear", 0.002, "its network parts"),
+    ],
+)
+def test_an_earlier_releases_graph_has_room_for_its_own_picture_path(compare, graph, tensor, amount, cause):
+    frame = FrameInfo(size=Size(97, 55))
+    earlier = with_info(whole_frame(lower(graph, "portable"), frame, "guided"), frame=frame)
+    _, found = compare(nudged(earlier, tensor, amount))
+    assert cause in found["cause"] if cause else found["passed"]
 
 
 def default_graph():

@@ -17,6 +17,8 @@ Lowering = Literal["plugins", "portable"]
 Io = Literal["float32", "uint8"]
 
 METADATA_KEY = "unhaze"
+# Raise it when a release changes what a whole-frame graph makes of a frame.
+PICTURE_REVISION = 2
 MIN_SIDE = 16
 MAX_SIDE = 8192
 # In a batch. Past this, the widest tensor of a paper-size network nears TensorRT's limit of 2³¹ elements.
@@ -91,6 +93,7 @@ class FrameInfo(Section):
 
     size: NetworkSize
     io: Io = "float32"
+    revision: int = 1  # of the picture path around its network
 
 
 class GraphInfo(Section):

@@ -3,7 +3,7 @@
 import onnx
 import onnx_graphsurgeon as gs
 
-from unhaze.base.info import FrameInfo, Mode
+from unhaze.base.info import PICTURE_REVISION, FrameInfo, Mode
 from unhaze.builder.values import GraphArrays, Value
 from unhaze.export.graphs import described, graph_info, read_info
 from unhaze.export.ports import FRAME_SCOPE, HAZE, INNER, INPUT, OUTPUT, ports
@@ -14,6 +14,7 @@ from unhaze.picture.steps import dehaze_alone
 
 def whole_frame(network: onnx.ModelProto, frame: FrameInfo, mode: Mode) -> onnx.ModelProto:
     """The last pass, so what it adds is FP32 in every precision. `network_of` undoes it."""
+    frame = frame.model_copy(update={"revision": PICTURE_REVISION})
     info, built = read_info(network), graph_info(network).model_copy(update={"frame": frame})
     usage = info.usage.model_copy(
         update={"mode": mode, "working_size": info.usage.working_size or built.size}

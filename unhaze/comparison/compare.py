@@ -11,7 +11,7 @@ import numpy as np
 from unhaze.base.catalog import find_model, retired_weights
 from unhaze.base.errors import InputError, require
 from unhaze.base.files import check_output, refuse_foreign
-from unhaze.base.info import ModelInfo
+from unhaze.base.info import PICTURE_REVISION, ModelInfo
 from unhaze.comparison.checks import in_decibels
 from unhaze.comparison.layers import Trace, trace_layers
 from unhaze.comparison.probe import Probe
@@ -211,6 +211,10 @@ def _output_fault(worst: Exhibit, limit: float, trace: Trace, runner: GraphBacke
     if trace.first:
         remark = f" ({trace.remark})" if trace.remark else ""
         return f"{fault}, and first parts from PyTorch at layer {trace.first.name}{remark}; {advice}"
+    if runner.graph.frame and runner.graph.frame.revision != PICTURE_REVISION:
+        return (
+            f"{fault}; it is from another release, which may treat black shapes differently; build it again"
+        )
     if trace.layers and runner.graph.frame:
         return f"{fault}, though no layer of its network is at fault; build it again"
     if trace.layers:
