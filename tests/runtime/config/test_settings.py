@@ -136,7 +136,7 @@ def test_a_config_in_a_legacy_code_page_is_refused():
         ("gop:\xa05\ncameras: [0]", "line 1: has curly quotes or a non-breaking space"),
         ("```yaml\ncameras: [0]\n```", "line 1: has the backticks"),
         ('cameras: [{source: 0, name: "a\\nb"}]', "a control character"),
-        pytest.param("[" * 1000, "not valid YAML", id="nested"),
+        pytest.param("[" * 1000, "nested too deeply", id="nested"),
         ("cameras: ['rtsp://a:${GATE-PASSWORD}@127.0.0.1/']", "only letters, digits and _"),
         ("cameras: ['http://127.0.0.1:1?pwd=a@b']", "its host is unclear"),
         ("cameras: ['rtsp://a:${NOT_SET}@127.0.0.1/']", "NOT_SET is not set"),
