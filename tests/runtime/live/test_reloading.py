@@ -152,7 +152,7 @@ def test_a_bad_config_is_reported_and_changes_nothing(site, clip):
             (changed | {"film": {"loop": False, "output": "a.mp4"}}, {}, "film: is a file"),
             (changed, {"fps": "1e999999999"}, "fps: write frames a second"),
             (changed, {"output": [f"{n}.mp4" for n in range(17)]}, "at most 16"),
-            (changed | {"yard": {"source": "rtsp://?" + "${HOME}" * 50_000}}, {}, "over 4096 characters"),
+            (changed | {"yard": {"source": "rtsp://?" + "${HOME}" * 2000}}, {}, "over 4096 characters"),
             (changed, {"preview": 8080, "mode": "native"}, "mode and preview cannot change"),
             (changed, {"preview_token": "Zq7-correct-horse"}, "preview_token cannot change"),
         ]:

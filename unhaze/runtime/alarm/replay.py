@@ -7,8 +7,10 @@ from pathlib import Path
 
 from unhaze.base.documents import Section
 from unhaze.base.errors import InputError
+from unhaze.base.trees import Walk
+from unhaze.media.containers import is_still
 from unhaze.media.reading.clips import open_clip
-from unhaze.media.stills import list_stills, read_still
+from unhaze.media.stills import read_still
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.alarm.watch import Watch
 from unhaze.runtime.config.alarm import AlarmSettings
@@ -84,7 +86,9 @@ def _frames(source: Path, interval: float | None) -> Iterator[tuple[str, Frame |
             if clip.damage:
                 log.warning("%s: %s, so frames may be missing", source, clip.damage)
         return
-    if not (paths := list_stills(source)):
+    # The folders below it may be other cameras'.
+    walk = Walk(source, lambda path: path.parent == source and is_still(path), "pictures directly in it")
+    if not (paths := walk.whole()):
         raise InputError(f"{source}: has no pictures directly in it; name one camera's folder, or a video")
     if not interval:
         raise InputError(f"{source}: how far apart its pictures are is not known; add --interval 3min, say")
