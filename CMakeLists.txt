@@ -6,6 +6,7 @@ project(unhaze LANGUAGES NONE)
 option(UNHAZE_CPU "Compile the CPU's vector kernels, as every pip install does" OFF)
 option(UNHAZE_HOST "Compile the CUDA kernels for the CPU, under the shim that the tests use" OFF)
 set(UNHAZE_CUDA AUTO CACHE STRING "Compile the kernels with nvcc: AUTO, ON or OFF")
+set(UNHAZE_GPUS native CACHE STRING "Machine code for this machine's GPUs if it has any (native), or for all")
 set(TENSORRT_ROOT "$ENV{TENSORRT_ROOT}" CACHE PATH "A folder that has TensorRT's include/")
 
 set(UNHAZE_INSTALL_DIR unhaze/kernels)
@@ -56,15 +57,9 @@ if(UNHAZE_HOST)
     -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 else()
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # Machine code for each of these that nvcc knows, from one PTX, which stays in for any other GPU.
-    set(gpus "87|90|110")  # Orin, Hopper, Thor
-    if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")  # a Jetson is slow to compile, and takes no card
-      string(APPEND gpus "|75|80|86|89|120")  # T4 and RTX 20, A100, RTX 30, L4 and RTX 40, RTX 50
-    endif()
-    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
-    string(REGEX MATCHALL "sm_(${gpus})" codes "${known}")
-    list(JOIN codes "," codes)
-    set(targets --gpu-architecture=compute_75 --gpu-code=${codes},compute_75)
+    include(plugins/ChooseGpus.cmake)
+    # All machine code is made from one PTX, which stays in for any other GPU.
+    set(targets --gpu-architecture=compute_75 --gpu-code=${gpu_codes},compute_75)
     set(CMAKE_CUDA_ARCHITECTURES OFF)
   endif()
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)

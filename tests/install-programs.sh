@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the programs that the tests run, where they are missing: Debian's packages, and into .tools
-# MediaMTX, Mosquitto and a Python for ARM. What cannot be installed is named, and the tests that need it skip.
+# MediaMTX, Mosquitto and Pythons like JetPack's. What cannot be installed is named, and the tests that need it skip.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -50,4 +50,10 @@ if [[ $(uname -m) == x86_64 ]] && ! cmp --silent tests/arm/requirements.txt .too
   else
     echo "For the ARM tests to run, put micromamba on PATH" >&2
   fi
+fi
+
+if command -v micromamba >/dev/null; then
+  tests/jetpack/install-pythons.sh
+else
+  echo "For the JetPack tests to run, put micromamba on PATH" >&2
 fi

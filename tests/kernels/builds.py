@@ -49,4 +49,5 @@ def cuda_library():
     """The kernels compiled by nvcc, which leaves their PTX in the build folder."""
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    return kernels.Library(build("cuda", "-DUNHAZE_CUDA=ON", "-DCMAKE_CUDA_FLAGS=--resource-usage --keep"))
+    options = "-DUNHAZE_CUDA=ON", "-DUNHAZE_GPUS=all", "-DCMAKE_CUDA_FLAGS=--resource-usage --keep"
+    return kernels.Library(build("cuda", *options))

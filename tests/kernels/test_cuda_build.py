@@ -24,6 +24,14 @@ WIDE_KERNELS = (
     r"wkv_output\w+Li4E",
     r"shift_output\w+Li[48]E",
 )
+# What nvcc asks of a driver. Attribute 75 is the major compute capability.
+ORIN_DRIVER = """
+int cuInit(unsigned flags) { return GPUS ? 0 : 100; }
+int cuDeviceGetCount(int* count) { *count = GPUS; return 0; }
+int cuDeviceGet(int* device, int index) { *device = index; return 0; }
+int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? 8 : 7; return 0; }
+int cuGetErrorName(int error, const char** name) { *name = "no device"; return 0; }
+"""
 
 
 def output_of(*command, **options):
@@ -73,45 +81,60 @@ def test_the_library_exports_its_headers_and_links_no_framework():
 
 @pytest.fixture
 def wheel(tmp_path, monkeypatch):
-    """Builds a wheel of the project, cut down to one small CUDA file. Returns its files."""
+    """Builds a wheel of the project, cut down to one small CUDA file. Returns its files and the log."""
     source = tmp_path / "source"
     for name in ("plugins/include", "plugins/tensorrt", "unhaze/kernels"):
         shutil.copytree(ROOT / name, source / name)
     (source / "plugins/kernels").mkdir()
-    kept = ["plugins/FindCompilers.cmake", "plugins/kernels/common.cu", "plugins/kernels/common.cuh"]
+    kept = [f"plugins/{name}.cmake" for name in ("ChooseGpus", "FindCompilers")]
+    kept += ["plugins/kernels/common.cu", "plugins/kernels/common.cuh"]
     for name in ["CMakeLists.txt", "pyproject.toml", "README.md", "unhaze/__init__.py", *kept]:
         shutil.copy(ROOT / name, source / name)
-    for name in ("UNHAZE_CUDA", "SKBUILD_CMAKE_DEFINE", "TENSORRT_ROOT"):
+    for name in ("UNHAZE_CUDA", "UNHAZE_GPUS", "CUDAARCHS", "SKBUILD_CMAKE_DEFINE", "TENSORRT_ROOT"):
         monkeypatch.delenv(name, raising=False)
 
-    def build(**environment):
+    def build(*flags, **environment):
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
         # tests/install builds the CPU kernels, whose tools only an isolated build has.
         options = ["--no-isolation", "--skip-dependency-check", "-Ccmake.define.UNHAZE_CPU=OFF"]
-        output_of(sys.executable, "-m", "build", "--wheel", *options, source)
+        log = output_of(sys.executable, "-m", "build", *(flags or ["--wheel"]), *options, source)
         (path,) = source.glob("dist/*.whl")
         with zipfile.ZipFile(path) as archive:
-            return archive.namelist()
+            return archive.namelist(), log
 
     return build
 
 
-def test_an_install_builds_the_kernels_when_it_finds_nvcc(wheel):
+@pytest.mark.parametrize(
+    ("gpus", "flags", "environment", "compiled"),
+    [
+        (1, [], {}, ["sm_87"]),
+        (0, [], {}, GPUS),
+        (1, [], {"UNHAZE_GPUS": "all"}, GPUS),
+        (1, ["--verbose"], {}, GPUS),  # by way of an sdist, as a release is made
+    ],
+)
+def test_an_install_that_finds_nvcc_builds_for_the_gpu_that_is_there(
+    wheel, tmp_path, gpus, flags, environment, compiled
+):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    files = wheel()
+    driver = tmp_path / "libcuda.so.1"
+    output_of("cc", "-shared", f"-DGPUS={gpus}", "-xc", "-", "-o", driver, input=ORIN_DRIVER)
+    files, log = wheel(*flags, LD_LIBRARY_PATH=str(tmp_path), SKBUILD_BUILD_VERBOSE="true", **environment)
     assert {"unhaze/kernels/lib/libunhaze_kernels.so", "unhaze/kernels/include/unhaze.h"} < set(files)
+    assert set(re.search(r"--gpu-code=(\S+)", log)[1].split(",")) == {*compiled, "compute_75"}
 
 
 def test_an_install_can_be_told_not_to(wheel):
-    files = wheel(UNHAZE_CUDA="OFF")
+    files, _ = wheel(UNHAZE_CUDA="OFF")
     assert "unhaze/kernels/library.py" in files
     assert not [file for file in files if file.endswith(".so")]
 
 
 def test_an_install_needs_no_compiler_unless_told_to_build(wheel):
-    files = wheel(CXX="/bin/false")
+    files, _ = wheel(CXX="/bin/false")
     assert "unhaze/kernels/library.py" in files
     assert not [file for file in files if file.endswith(".so")]
     with pytest.raises(AssertionError, match="No working nvcc"):

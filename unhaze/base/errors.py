@@ -1,5 +1,7 @@
 """The errors that a user is meant to read: one line with the thing, the cause and the next step."""
 
+import shlex
+import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from string import Formatter
@@ -49,7 +51,16 @@ def installed(module: str) -> bool:
 def require(module: str, *, extra: str, purpose: str) -> None:
     """Refuse `purpose` unless `module`, which comes with the given extra, is installed."""
     if not installed(module):
-        raise InputError(
-            f"{purpose} needs {module}, which is not installed; "
-            f"run `pip install '.[{extra}]'` in the unhaze checkout"
-        )
+        raise InputError(f"{purpose} needs {module}, which is not installed; {install_advice(extra)}")
+
+
+def install_advice(*extras: str) -> str:
+    """The command that adds extras to this very environment, which under a service is not the reader's."""
+    from importlib.metadata import distributions
+
+    # Unless it is named again, pip undoes `cuda12` to take the newest PyTorch.
+    on_cuda12 = any(found.version.startswith("12.") for found in distributions(name="cuda-bindings"))
+    if on_cuda12 and not any(extra.startswith(("cuda", "tensorrt")) for extra in extras):
+        extras = ("cuda12", *extras)
+    command = shlex.join([sys.executable, "-m", "pip", "install", f".[{','.join(extras)}]"])
+    return f"run `{command}` in the unhaze checkout"

@@ -1,6 +1,7 @@
 """`unhaze doctor`."""
 
 import argparse
+from collections.abc import Iterable
 
 from unhaze.cli import arguments
 
@@ -17,11 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from unhaze.runtime.doctor import gpu, installation
 
+    coming: Iterable[gpu.Finding]
+    if args.self_test:
+        coming, width = gpu.self_test(), gpu.self_test_name_width()
+    else:
+        coming = installation.findings()
+        width = max(len(finding.name) for finding in coming)
     findings = []
-    for finding in gpu.self_test() if args.self_test else installation.findings():
+    for finding in coming:
         findings.append(finding)
         if not args.json:
-            print(f"{'yes' if finding.ok else 'no':<5}{finding.name:<22}{finding.detail}", flush=True)
+            print(f"{'yes' if finding.ok else 'no':<5}{finding.name:<{width}}  {finding.detail}", flush=True)
     if args.json:
         arguments.print_json([finding._asdict() for finding in findings])
     return int(args.self_test and not all(finding.ok for finding in findings))

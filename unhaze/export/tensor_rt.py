@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from unhaze import kernels
-from unhaze.base.errors import InputError, UnhazeError, installed
+from unhaze.base.errors import InputError, UnhazeError, install_advice, installed
 from unhaze.export.manifest import Target
 from unhaze.kernels import cuda
 
@@ -27,10 +27,6 @@ RTX_PLUGIN_MAJOR = 11
 RTX_ALIAS = "libunhaze_rtx_alias.so"
 # Below 12.0, the compute capabilities that a TensorRT-RTX engine is built for by default.
 RTX_CAPABILITIES = {(8, 0), (8, 6), (8, 9)}
-INSTALL_HINT = (
-    "run `pip install '.[tensorrt-cu12]'`, `'.[tensorrt-cu13]'` or `'.[tensorrt-rtx]'` in the unhaze "
-    "checkout (on a Jetson, see docs/jetson.md)"
-)
 
 
 class TensorRt:
@@ -133,11 +129,23 @@ def load_tensorrt() -> TensorRt:
     """The best TensorRT installed. There is one a process, because TensorRT keeps its first logger."""
     module = next(filter(installed, PRODUCTS), None)
     if module is None:
-        raise InputError(f"engines need TensorRT, which is not installed; {INSTALL_HINT}")
+        raise InputError(f"engines need TensorRT, which is not installed; {_advice()}")
     try:
         return TensorRt(import_module(module), PRODUCTS[module])
-    except ImportError as error:
-        raise InputError(f"{PRODUCTS[module]} does not load ({error}); {INSTALL_HINT}") from None
+    except (ImportError, OSError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{PRODUCTS[module]} does not load ({cause}); {_advice(cause)}") from None
+
+
+def _advice(cause: str = "") -> str:
+    """How to get a TensorRT that works on this machine, given any error from importing one."""
+    if "libnvdla_compiler" in cause:  # JetPack 6's TensorRT links it, but does not bring it
+        return "run `sudo apt install nvidia-l4t-dla-compiler` on the Jetson itself, not in a container"
+    if "libcuda.so" in cause and (fault := cuda.driver_fault()):
+        return fault
+    if cuda.is_jetson():  # PyPI's TensorRT does not run there, and would hide JetPack's
+        return "run `sudo apt install nvidia-jetpack`, and make the environment as docs/jetson.md says"
+    return install_advice(f"tensorrt-cu{cuda.wanted_major()}" if cuda.has_nvidia_gpu() else "tensorrt-rtx")
 
 
 def _make_logger(api: Any, errors: deque[str]) -> Any:

@@ -44,7 +44,12 @@ def trace(network: Network, size: Size, batch: int) -> onnx.ModelProto:
         )
         assert program
         # Besides folding, this rids the graph of sequences and CastLike, which TensorRT lacks.
-        onnxscript.optimizer.fold_constants(program.model, onnx_shape_inference=True)
+        # A Resize is left to the folding below, since older releases of `onnx` take minutes over one.
+        onnxscript.optimizer.fold_constants(
+            program.model,
+            onnx_shape_inference=True,
+            should_fold=lambda node: False if node.op_type == "Resize" else None,
+        )
         onnxscript.optimizer.remove_unused_nodes(program.model)
     proto = program.model_proto
     _name_nodes(proto, network)

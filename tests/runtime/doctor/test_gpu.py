@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.kernels.builds import build, cuda_library
@@ -17,6 +19,17 @@ def test_the_self_test_runs_each_engine_and_names_what_fails(trt_double, library
     assert "without plugins" in results[2].detail
     trt_double.spoil = lambda output: output[..., ::-1]
     assert "does not match its graph" in list(self_test())[1].detail
+
+
+@pytest.mark.parametrize("flags", [[], ["--self-test"]])
+def test_the_columns_line_up(trt_double, library_double, cli, monkeypatch, flags):
+    monkeypatch.setattr("unhaze.runtime.doctor.gpu._engine", lambda *_: "70 dB")
+    monkeypatch.setattr("unhaze.runtime.doctor.gpu._frame_kernels", lambda: "the same")
+    rows = json.loads(cli("doctor", "--json", *flags).out)
+    lines = cli("doctor", *flags).out.splitlines()
+    starts = {line.rindex(f"  {row['detail']}") for line, row in zip(lines, rows, strict=True)}
+    assert len(rows) > 10
+    assert len(starts) == 1
 
 
 @pytest.mark.gpu

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from unhaze.base.catalog import PRESETS, ModelFile, find_model, read_weights_info
 from unhaze.base.errors import InputError, UnhazeError, installed, require
 from unhaze.base.info import Mode, Size
-from unhaze.kernels.cuda import has_nvidia_driver, why_no_gpu
+from unhaze.kernels.cuda import has_nvidia_driver, has_nvidia_gpu, why_no_gpu
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -74,6 +74,10 @@ def open_backend(
     if not (opened.info.trained or allow_untrained):
         opened.close()
         raise _untrained(found)
+    if not opened.on_gpu and has_nvidia_gpu():
+        from unhaze.runtime.backends.idle_gpu import why_gpu_is_idle
+
+        log.warning("this machine's NVIDIA GPU is not used: %s", why_gpu_is_idle(backend, opened.name))
     return opened
 
 

@@ -1,6 +1,6 @@
 """What this machine has for running on a GPU, and a test of it with real engines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -22,6 +22,8 @@ from unhaze.runtime.dehaze.correctors import CpuCorrector
 from unhaze.runtime.dehaze.gpu import NO_KERNELS, GpuCorrector
 
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16")
+LOWERINGS: tuple[Lowering, ...] = ("portable", "plugins")
+_READY = "TensorRT on this GPU"
 
 
 class Finding(NamedTuple):
@@ -37,16 +39,24 @@ def findings() -> list[Finding]:
 
 def self_test() -> Iterator[Finding]:
     """Build and run each shipped model in each precision and lowering, then try the frame kernels."""
-    yield (ready := _finding("TensorRT on this GPU", _tensorrt_on_gpu))
+    yield (ready := _finding(_READY, _tensorrt_on_gpu))
     if not ready.ok:
         return
     # TensorRT-RTX is often installed for portable engines alone, with no compiler at hand.
     portable_only = load_tensorrt().is_rtx and not load_tensorrt().plugin_library()
-    lowerings: list[Lowering] = ["portable"] if portable_only else ["portable", "plugins"]
-    models = [name for name, preset in PRESETS.items() if preset.trained]
-    for model, precision, lowering in product(models, PRECISIONS, lowerings):
-        yield _finding(f"{model} {precision} {lowering}", partial(_engine, model, precision, lowering))
+    for name, probe in _engine_probes(["portable"] if portable_only else LOWERINGS).items():
+        yield _finding(name, probe)
     yield _finding("frame kernels", _frame_kernels)
+
+
+def self_test_name_width() -> int:
+    """The longest name that `self_test` may give, so that its lines can be printed as they come."""
+    return max(map(len, [_READY, *_engine_probes(LOWERINGS)]))
+
+
+def _engine_probes(lowerings: Iterable[Lowering]) -> dict[str, Callable[[], str]]:
+    models = [name for name, preset in PRESETS.items() if preset.trained]
+    return {" ".join(build): partial(_engine, *build) for build in product(models, PRECISIONS, lowerings)}
 
 
 def _finding(name: str, probe: Callable[[], str]) -> Finding:
