@@ -109,6 +109,12 @@ def test_import_finds_the_weights_where_training_scripts_put_them(starter, tmp_p
     assert torch.equal(read_checkpoint(tmp_path / "in.pth").head.weight, starter["encoder.head.weight"])
 
 
+def test_import_takes_a_checkpoint_that_was_converted_to_safetensors(starter, tmp_path):
+    tensors = {name: tensor.clone().contiguous() for name, tensor in starter.items()}
+    safetensors.torch.save_file(tensors, path := tmp_path / "in.SafeTensors")
+    assert torch.equal(read_checkpoint(path).head.weight, starter["encoder.head.weight"])
+
+
 class MakesAPath:
     def __init__(self, function, path):
         self.call = function, (str(path),)

@@ -2,6 +2,8 @@
 
 import logging
 import math
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -152,11 +154,39 @@ def read_graph(path: Path) -> onnx.ModelProto:
     check_input(path)
     try:
         proto = onnx.load_model_from_string(path.read_bytes())
-        read_info(proto, path)
-        onnx.checker.check_model(with_lowest_ir_version(proto))
-    except (DecodeError, onnx.checker.ValidationError):
+    except DecodeError:
         raise InputError(f"{path}: is cut off, damaged or not an ONNX file; build or copy it again") from None
+    read_info(proto, path)
+    try:
+        onnx.load_external_data_for_model(proto, str(path.parent))
+    except (OSError, TypeError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(
+            f"{path}: its weights are in another file, which cannot be read ({_first_line(error)}); "
+            "copy that file whole into the same folder"
+        ) from None
+    # ONNX Runtime takes a graph with no name, or with its nodes in any order, where the checker does not.
+    proto.graph.name = proto.graph.name or "unhaze"
+    _sort_nodes(proto.graph)
+    try:
+        onnx.checker.check_model(with_lowest_ir_version(proto))
+    except onnx.checker.ValidationError as error:
+        raise InputError(f"{path}: is damaged ({_first_line(error)}); build or copy it again") from None
     return proto
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads from, unless they are so already."""
+    maker = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    reads = {index: [maker[x] for x in node.input if x in maker] for index, node in enumerate(graph.node)}
+    if any(earlier > index for index in reads for earlier in reads[index]):
+        with suppress(CycleError):  # which the checker then reports
+            nodes = [graph.node[index] for index in TopologicalSorter(reads).static_order()]
+            graph.node.extend(nodes)
+            del graph.node[: len(nodes)]
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def read_info(proto: onnx.ModelProto, origin: str | Path = "the graph") -> ModelInfo:

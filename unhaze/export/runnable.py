@@ -11,6 +11,9 @@ from unhaze.export.graph_cache import cached_graph
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+# How an ONNX file encodes the key "location", by which a tensor names the file that holds it.
+_EXTERNAL_DATA = b"\n\x08location"
+
 
 def runnable_graph(model: ModelProto | ModelFile, *, fused: bool, size: Size | None = None) -> bytes:
     """The portable form, or with `fused` the one for our CPU operators. `size` is for a file."""
@@ -24,6 +27,8 @@ def runnable_graph(model: ModelProto | ModelFile, *, fused: bool, size: Size | N
     if not (isinstance(model, ModelFile) and model.paths):
         return make()
     files = b"".join(path.read_bytes() for path in model.paths)
+    if _EXTERNAL_DATA in files:  # Its weights are in other files, which may change while it does not.
+        return make()
     return cached_graph(f"runnable {model.kind} {size} {fused} ".encode() + files, make, slow=False)
 
 

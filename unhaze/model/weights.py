@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from unhaze.base.catalog import PRESETS, UNTRAINED_USAGE, find_model, read_weights_info
+from unhaze.base.catalog import PRESETS, UNTRAINED_USAGE, find_model, read_weights_info, terms_of
 from unhaze.base.errors import InputError
 from unhaze.base.files import write_bytes
 from unhaze.base.info import METADATA_KEY, InferenceSettings, ModelInfo
@@ -47,8 +47,14 @@ def load_network(model: str | Path | None = None) -> tuple[Network, ModelInfo]:
 
     info = read_weights_info(found.weights)
     tensors = safetensors.torch.load(found.weights.read_bytes())
+    if any(tensor.dtype != torch.float32 for tensor in tensors.values()):
+        # Someone has saved them in another type, such as FP16, so the hash is of what they were before.
+        tensors = {name: tensor.float() for name, tensor in tensors.items()}
+        info = info.model_copy(update={"weights_hash": _hash(tensors), "terms": terms_of(info)})
     if _hash(tensors) != info.weights_hash:
-        raise InputError(f"{found.weights}: is damaged (its tensors do not match their hash); copy it again")
+        raise InputError(
+            f"{found.weights}: is damaged or was edited (its tensors do not match their hash); copy it again"
+        )
     return restore_network(info.architecture, info.config, tensors, found.weights), info
 
 

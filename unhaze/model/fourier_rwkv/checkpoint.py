@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import Tensor
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
@@ -70,16 +71,13 @@ class _Ignored:
 
 
 def read_checkpoint(path: Path) -> Network:
-    """The network in a `torch.save` file. Nothing in the file is run."""
+    """The network in a `torch.save` or safetensors file. Nothing in the file is run."""
     check_input(path)
     try:
         # `torch.save` does not compress, and weights hardly shrink if another program does.
         if zipfile.is_zipfile(path) and _unpacked_size(path) > (100 << 20) + 4 * path.stat().st_size:
             raise InputError(f"{path}: unpacks to far more than weights would; save it again with torch.save")
-        foreign = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-        with warnings.catch_warnings(), safe_globals([(_Ignored, name) for name in foreign]):
-            warnings.simplefilter("ignore")
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        content = _load(path)
     except InputError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
@@ -95,6 +93,15 @@ def read_checkpoint(path: Path) -> Network:
 def _unpacked_size(path: Path) -> int:
     with zipfile.ZipFile(path) as archive:
         return sum(entry.file_size for entry in archive.infolist())
+
+
+def _load(path: Path) -> object:
+    if path.suffix.lower() == ".safetensors":
+        return safetensors.torch.load(path.read_bytes())
+    foreign = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    with warnings.catch_warnings(), safe_globals([(_Ignored, name) for name in foreign]):
+        warnings.simplefilter("ignore")
+        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def convert_state(state: Mapping[str, Tensor], origin: Path) -> Network:
