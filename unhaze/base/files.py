@@ -36,6 +36,7 @@ def is_stream(path: Path) -> bool:
 
 def check_input(path: Path) -> None:
     """Refuse a path that is not a readable file with something in it."""
+    check_not_url(path)
     if is_stream(path):
         raise InputError(f"{path}: is a pipe or a device; save what it holds to a file, and name that")
     try:
@@ -50,7 +51,7 @@ def check_input(path: Path) -> None:
 
 
 def check_not_url(path: Path) -> None:
-    """Refuse a URL where a file is to be made. Its password would become the name of a folder."""
+    """Refuse a URL for a path. Its password would be quoted in pieces, or become the name of a folder."""
     if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", str(path)) and not os.path.exists(path.parts[0]):
         raise InputError(f"{path.parts[0]}// starts a URL, where a file or a folder is needed; name a path")
 

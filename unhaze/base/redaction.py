@@ -4,16 +4,23 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from pathlib import PurePath
 
 MASK = "***"
 # As our own advice writes them.
 _EXAMPLE = "user:password@"
 _EXAMPLE_PATH = "/path"
+# The addresses that we serve at, which their viewers need whole.
+_ours: set[str] = set()
 
+# Where a URL's scheme ends. pathlib leaves it one of its slashes.
+_START = r"://|(?:rtsps?|https?|rtmps?|srt|s?ftp|mqtts?):/(?!/)"
 # A password may hold any character, so a login runs to the last @ of the line.
-_LOGIN = re.compile(r"(?<=://).*@|[^\s:/'\"]+:(?!//)\S*@")
-# What follows a URL's host, up to the punctuation of the sentence. pathlib leaves a URL one of its slashes.
-_PATH = re.compile(r"((?:\w://|(?:rtsps?|https?|rtmps?|srt):/)[^\s/?,]+)([/?]\S*[^\s:;,'\")])", re.IGNORECASE)
+_LOGIN = re.compile(rf"({_START})(.*@)|(?<![^\s:/'\"])[^\s:/'\"]+:(?!/)\S*@", re.IGNORECASE)
+# What follows a URL's host, up to the punctuation of the sentence.
+_PATH = re.compile(rf"((?:{_START})[^\s/?,]+)([/?]\S*[^\s:;,'\")])", re.IGNORECASE)
+# A URL that is a whole argument, so that its end is known: its login, its host and the rest.
+_WHOLE = re.compile(rf"(?:{_START})(?:(.*)@)?([^/?]*)(.*)", re.IGNORECASE | re.DOTALL)
 # Where a URL, a pipeline or a bare login starts in an argument.
 _SENSITIVE = re.compile(r"(\w:/+|gst:|:(?=.*@)).+", re.IGNORECASE | re.DOTALL)
 _PARAMETER = re.compile(
@@ -27,8 +34,37 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, MASK)
     text = _PARAMETER.sub(rf"\1{MASK}", text)
-    text = _LOGIN.sub(lambda login: login[0] if login[0] == _EXAMPLE else f"{MASK}@", text)
-    return _PATH.sub(lambda url: url[0] if url[2] == _EXAMPLE_PATH else f"{url[1]}/{MASK}", text)
+    if "@" in text:
+        text = _LOGIN.sub(
+            lambda login: login[0] if login[2] == _EXAMPLE else f"{login[1] or ''}{MASK}@", text
+        )
+    return _PATH.sub(lambda url: url[0] if _is_public(url) else f"{url[1]}/{MASK}", text)
+
+
+def public(url: str) -> str:
+    """Have `redact` leave the path of this URL, which is ours and holds no secret."""
+    _ours.update(found[0] for found in _PATH.finditer(url))
+    return url
+
+
+def _is_public(url: re.Match[str]) -> bool:
+    return url[2] == _EXAMPLE_PATH or url[0] in _ours
+
+
+def masks_for(arguments: Iterable[str]) -> list[tuple[str, str]]:
+    """Each way that a message may quote a URL among the arguments, with what to show instead.
+
+    No pattern can find where such a URL ends in a sentence, since it may hold spaces and punctuation.
+    """
+    masks = {}
+    for argument in arguments:
+        for quoted in (argument, str(PurePath(argument)), repr(argument)[1:-1], repr(argument.lower())[1:-1]):
+            if url := _WHOLE.search(quoted):
+                login, host, path = url.groups()
+                mask = f"{MASK}@" * bool(login) + host + f"/{MASK}" * (len(path) > 1)
+                masks[url[0]] = quoted[url.start() : url.start(1 if login is not None else 2)] + mask
+    changed = [(secret, mask) for secret, mask in masks.items() if MASK in mask]
+    return sorted(changed, key=lambda pair: -len(pair[0]))
 
 
 def hide_arguments() -> None:

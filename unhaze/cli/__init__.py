@@ -10,12 +10,15 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 import unhaze
 from unhaze.base.errors import InputError, UnhazeError
-from unhaze.base.redaction import hide_arguments, redact
+from unhaze.base.redaction import hide_arguments
+from unhaze.cli.standard_streams import Messages, reopen_closed
 
 # Name: (module, summary). A module is imported only when its command is the one asked for.
 COMMANDS = {
@@ -56,8 +59,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.execve(sys.executable, python, os.environ | {"PYTHONUTF8": "1"})
     hide_arguments()
     if argv is not None:
-        return _run(argv)
-    status = _run(argv := sys.argv[1:])
+        with redirect_stderr(Messages(sys.stderr, argv)):
+            return _run(argv)
+    reopen_closed()
+    sys.stderr = Messages(sys.stderr, argv := sys.argv[1:])  # for good, so that it takes a last traceback too
+    status = _run(argv)
     if argv[:1] == ["stream"] and any(thread.daemon for thread in threading.enumerate()):
         # A reader still waits inside FFmpeg, and would crash by calling back into a Python that has ended.
         sys.stdout.flush()
@@ -76,6 +82,7 @@ def _run(argv: Sequence[str]) -> int:
             module.add_arguments(command)
             for action in command._actions:
                 action.type = action.type or (str.lower if action.choices else None)
+                action.type = _path if action.type is Path else action.type
             command.set_defaults(run=module.run)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -90,12 +97,22 @@ def _run(argv: Sequence[str]) -> int:
         return args.run(args) or 0
     except (UnhazeError, OSError, UnicodeEncodeError) as error:
         failure = error if isinstance(error, UnhazeError) else _explained(error)
-        log.error("%s", redact(" ".join(str(failure).splitlines())))
+        log.error("%s", " ".join(str(failure).splitlines()))
         return failure.exit_status
     except KeyboardInterrupt:
         return 130
     finally:
         log.removeHandler(handler)
+
+
+def _path(text: str) -> Path:
+    from unhaze.base.files import check_not_url
+
+    try:
+        check_not_url(path := Path(text))
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return path
 
 
 def _explained(error: OSError | UnicodeEncodeError) -> UnhazeError:

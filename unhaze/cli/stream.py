@@ -14,7 +14,6 @@ from typing import Any
 
 from unhaze.base.errors import Hang, InputError, UnhazeError
 from unhaze.base.memory import share_one_heap
-from unhaze.base.redaction import redact
 from unhaze.cli import arguments
 
 
@@ -138,7 +137,7 @@ def run(args: argparse.Namespace) -> int:
         except UnhazeError as error:
             if not (received or isinstance(error, Hang)):
                 raise
-            logging.getLogger(__name__).error("%s", redact(str(error)))
+            logging.getLogger(__name__).error("%s", error)
             os._exit(error.exit_status)  # A normal exit would wait for a driver or a library.
     if received:
         # All is on disk. A thread may still be inside a library, where a normal exit would wait or crash.

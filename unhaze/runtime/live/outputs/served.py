@@ -3,6 +3,7 @@
 import logging
 import time
 
+from unhaze.base.redaction import public
 from unhaze.media.sound.aac import Sound
 from unhaze.media.writing.packets import Packet
 from unhaze.runtime.config.endpoints import Endpoint
@@ -22,7 +23,7 @@ class ServedOutput(Publisher):
         self._written: float | None = None  # when it last took a picture, unless it is withdrawn
         everywhere = endpoint.label.startswith(("rtsp://0.0.0.0:", "rtsp://[::]:"))
         advice = "; as its host, give viewers this machine's address" if everywhere else ""
-        log.info("%s is served at %s%s", job.name, endpoint, advice)
+        log.info("%s is served at %s%s", job.name, public(endpoint.label), advice)
 
     def write(self, packet: Packet | Sound) -> None:
         if isinstance(packet, Packet):
