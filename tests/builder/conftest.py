@@ -11,6 +11,12 @@ def veil(tmp_path):
 
 
 @pytest.fixture
+def native_veil(tmp_path):
+    onnx.save(veil_graph(mode="native"), path := tmp_path / "native veil.onnx")
+    return path
+
+
+@pytest.fixture
 def build(cli, tmp_path):
     def run(*options, name="whole.onnx"):
         result = cli("build", *options, "-o", tmp_path / name)

@@ -20,7 +20,7 @@ DETECTOR = """
     }"""
 
 
-def veil_graph(batch=1):
+def veil_graph(batch=1, mode="guided"):
     """Takes the darkest value for the veil, as real networks do in part, with a tint and a curve."""
     proto = onnx.parser.parse_model(f"""
         <ir_version: 9, opset_import: ["": 18]>
@@ -34,7 +34,7 @@ def veil_graph(batch=1):
             clear = Sub(hazy, curved)
         }}""")
     size = Size(48, 32)
-    usage = InferenceSettings(mode="guided", working_size=size, radius=2, eps=1e-5, clear_below=CLEAR_BELOW)
+    usage = InferenceSettings(mode=mode, working_size=size, radius=2, eps=1e-5, clear_below=CLEAR_BELOW)
     graph = GraphInfo(size=size, batch=batch, lowering="portable")
     info = ModelInfo(architecture="veil", config={}, usage=usage, weights_hash="0", graph=graph)
     onnx.helper.set_model_props(proto, {METADATA_KEY: info.model_dump_json()})

@@ -39,23 +39,26 @@ def test_an_engine_is_run_whole_or_refused_with_the_command_for_the_other_kind(
     assert cli(*shlex.split(str(refusal.value).split("`")[1])[1:]).status == 0
     assert psnr(run_ours("network.engine", other)[0], run_ours(veil, other, backend="onnxruntime")[0]) > 50
     np.testing.assert_array_equal(run_ours(engine, frame := foggy(SIZE, 0))[0], frame)
-    with pytest.raises(InputError, match="built in guided mode"):
+    with pytest.raises(InputError, match="trained for guided mode"):
         run_ours(engine, frame, mode="native")
 
 
-def test_a_native_engine_is_gated_once(trt_double, build, veil):
-    engine = build("--model", veil, "--size", "48x32", "--mode", "native", name="whole.engine")
+def test_a_native_engine_is_gated_once(trt_double, build, native_veil):
+    engine = build("--model", native_veil, "--size", "48x32", "--mode", "native", name="whole.engine")
     frame = foggy((48, 32), 0.1)
-    expected, haze = run_ours(veil, frame, mode="native", backend="onnxruntime")
+    expected, haze = run_ours(native_veil, frame, backend="onnxruntime")
     assert 0.11 < haze < 0.19
     assert psnr(run_ours(engine, frame)[0], expected) > 50 > psnr(frame, expected)
+    with pytest.raises(InputError, match="built in native mode"):
+        run_ours(engine, frame, mode="guided")
 
 
 @pytest.mark.parametrize(
     "options", [(), ("--size", SIZE, "--io", "uint8"), ("--size=48x32", "--mode=native")]
 )
-def test_the_command_in_a_refusal_builds_the_same_engine(trt_double, cli, build, veil, options):
-    manifest = read_manifest(engine := build("--model", veil, *options, name="m.engine"))
+def test_the_command_in_a_refusal_builds_the_same_engine(trt_double, cli, build, veil, native_veil, options):
+    model = native_veil if "--mode=native" in options else veil
+    manifest = read_manifest(engine := build("--model", model, *options, name="m.engine"))
     engine.unlink()
     assert cli(*shlex.split(manifest.rebuild_command(engine))[1:]).status == 0
     assert read_manifest(engine) == manifest

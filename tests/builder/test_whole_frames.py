@@ -123,9 +123,9 @@ def test_a_frame_that_overflows_passes_through_and_reads_nan(build, veil, value)
     assert np.isnan(haze)
 
 
-def test_native_mode_is_the_network_on_every_pixel_and_is_remembered(build, veil):
-    whole, frame = build("--model", veil, "--size", "48x32", "--mode", "native"), foggy((48, 32))
-    clear, _ = assert_agrees(whole, veil, frame, mode="native")
+def test_native_mode_is_the_network_on_every_pixel_and_is_remembered(build, veil, native_veil):
+    whole, frame = build("--model", native_veil, "--size", "48x32", "--mode", "native"), foggy((48, 32))
+    clear, _ = assert_agrees(whole, native_veil, frame, mode="native")
     assert psnr(run_ours(whole, frame)[0], clear) > 55 > psnr(run_ours(veil, frame)[0], clear)
     with pytest.raises(InputError, match="--mode native --size 334x201"):
         run_ours(whole, foggy(SIZE))

@@ -12,6 +12,7 @@ from tests.comparison.faults import scale_input
 from unhaze.base.info import FrameInfo, Size
 from unhaze.builder.whole_frame import whole_frame
 from unhaze.export.graphs import lower, make_graph, with_info
+from unhaze.model.weights import load_network, save_weights
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,10 @@ from unhaze.export.graphs import lower, make_graph, with_info
     ids=str,
 )
 def test_a_sound_graph_passes(cli, compare, weights, tmp_path, options, limit):
+    if "--mode=native" in options:  # the same tensors, declared fit for it
+        network, info = load_network(weights)
+        usage = info.usage.model_copy(update={"mode": "native"})
+        save_weights(network, usage, weights := tmp_path / "native.safetensors")
     assert cli("build", "--model", weights, "--size=97x55", *options, "-o", tmp_path / "m.onnx").status == 0
     result, found = compare(onnx.load(tmp_path / "m.onnx"), "--report", tmp_path / "m.html")
     assert (result.status, found["tolerance"]) == (0, limit), result.err

@@ -11,7 +11,7 @@ from unhaze.base import errors
 from unhaze.base.catalog import DEFAULT, find_model
 from unhaze.base.errors import InputError
 from unhaze.base.info import METADATA_KEY, InferenceSettings, Size
-from unhaze.export.graphs import graph_info, make_graph, read_graph, read_info
+from unhaze.export.graphs import described, graph_info, make_graph, read_graph, read_info
 from unhaze.model.weights import save_weights
 from unhaze.runtime import backends
 from unhaze.runtime.backends import open_backend
@@ -55,7 +55,7 @@ def test_a_graph_builds_further_without_pytorch(cli, plugins_graph, tmp_path, wi
 def test_what_needs_pytorch_says_so(cli, tmp_path, without_torch):
     cli("build", "--working-size", "48x48", "-o", tmp_path / "m.onnx").refused("another size", ".[torch]")
     cli("build", "--model", find_model().weights, "-o", tmp_path / "m.onnx").refused(".[torch]")
-    for options in ({"mode": "native"}, {"backend": "torch"}):
+    for options in ({"model": "fourier-rwkv", "allow_untrained": True}, {"backend": "torch"}):
         with pytest.raises(InputError, match=r"\.\[torch\]"):
             open_backend(**options)
 
@@ -71,7 +71,11 @@ def test_what_needs_pytorch_says_so(cli, tmp_path, without_torch):
         (["-o", "m.onnx", "--working-size", "8192x8192"], "past the limit"),
         (["-o", "m.onnx", "--io", "uint8"], "add their size"),
         (["-o", "m.onnx", "--mode", "native"], "add their size"),
-        (["-o", "m.onnx", "--mode", "native", "--size", "64x64", "--working-size", "32x32"], "leave out"),
+        (["-o", "m.onnx", "--mode", "native", "--size", "64x64"], "trained for guided mode"),
+        (
+            ["-o", "m.onnx", "--model", "fourier-rwkv", "--size", "64x64", "--working-size", "32x32"],
+            "leave out",
+        ),
         (["-o", "m.onnx", "--batch", "0"], "1 or more"),
         (["-o", "m.onnx", "--model", "fourier"], DEFAULT),
         (["-o", "m.onnx", "--model", "best.pth"], "unhaze import"),
@@ -124,6 +128,23 @@ def test_without_a_gpu_auto_says_what_it_took_and_a_named_backend_does_not_fall_
         open_backend(backend="tensorrt")
     with pytest.raises(InputError, match="no backend 'cuda'"):
         open_backend(backend="cuda")
+
+
+@pytest.mark.parametrize("model", [[], ["--model", find_model().graph]], ids=["weights", "graph"])
+def test_native_mode_is_refused_with_weights_for_guided_mode(cli, tmp_path, model, without_torch):
+    result = cli("stream", "demo", "--mode", "native", *model, "-o", tmp_path / "out.mp4")
+    result.refused("trained for guided mode", "unhaze import", "configs/fourier-rwkv.yaml")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stored_native_graph_of_such_weights_still_opens(tmp_path):
+    """Earlier releases built these, and wrote the mode that was asked for."""
+    info = read_info(proto := make_graph())
+    described(proto, info.model_copy(update={"usage": info.usage.model_copy(update={"mode": "native"})}))
+    onnx.save(proto, path := tmp_path / "stored.onnx")
+    for mode in (None, "native"):
+        with open_backend(path, mode=mode) as backend:
+            assert backend.info.weights_hash == info.weights_hash
 
 
 def test_native_mode_takes_any_size_on_a_static_backend(tmp_path):

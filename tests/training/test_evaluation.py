@@ -50,10 +50,9 @@ def test_any_model_file_backend_and_mode(cli, pairs):
 
     graph = score("--model", find_model().graph)
     weights = score("--model", find_model().weights, "--backend", "torch")
-    native = score("--mode", "native", "--backend", "torch")
-    assert (weights["backend"], native["mode"]) == ("torch", "native")
+    assert (weights["backend"], weights["mode"]) == ("torch", "guided")
     assert weights["psnr"] == pytest.approx(graph["psnr"], abs=0.05)
-    assert native["psnr"] != weights["psnr"]
+    cli("eval", pairs, "--mode", "native").refused("trained for guided mode")
 
 
 def test_bad_data(cli, pairs, tmp_path):

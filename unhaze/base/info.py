@@ -77,6 +77,15 @@ class InferenceSettings(Section):
             raise ValueError("guided mode needs a working size, such as 256x256")
         return self
 
+    def check_mode(self, mode: Mode | None, model: str) -> None:
+        """Weights for guided mode have only ever seen thumbnails, and ruin a picture that they see whole."""
+        if (self.mode, mode) == ("guided", "native"):
+            raise InputError(
+                f"{model}: was trained for guided mode, and in native mode would ruin the picture; "
+                "use guided mode, or native weights: the Fourier-RWKV authors' through `unhaze import`, "
+                "or your own from `unhaze train configs/fourier-rwkv.yaml`"
+            )
+
     def warn_if_smeared(self, size: Size | None) -> None:
         """For guided mode with the network at `size`."""
         if self.working_size not in (None, size):

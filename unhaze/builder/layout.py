@@ -36,6 +36,7 @@ def choose_layout(
     frame = (
         FrameInfo(size=size, io=io or "float32") if size and (mode or io or usage.mode == "guided") else None
     )
+    usage.check_mode(mode, found.name)
     mode = mode or usage.mode
     if size:
         check_pixels(size, batch or (built.batch if built else 1))

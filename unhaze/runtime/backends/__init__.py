@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from unhaze.base.catalog import PRESETS, ModelFile, find_model, read_weights_info
+from unhaze.base.catalog import PRESETS, UNTRAINED_USAGE, ModelFile, find_model, read_weights_info
 from unhaze.base.errors import InputError, UnhazeError, installed, require
 from unhaze.base.info import Mode, Size
 from unhaze.kernels.cuda import has_nvidia_driver, has_nvidia_gpu, why_no_gpu
@@ -60,20 +60,28 @@ def open_backend(
     """Open a preset or a model file. `batch` is a hint: how many pictures will arrive together.
 
     Of an .onnx file for whole frames only the network is run, unless it is wanted `as_built`.
+    `allow_untrained` is for timing and checking: it takes weights that would give a bad picture.
     """
     check_backend(backend)
     found = find_model(model)
     if found.kind == "untrained" and not allow_untrained:
         raise _untrained(found)
-    trained_mode = read_weights_info(found.weights).usage.mode if found.weights else None
-    any_size = not (found.kind in ("onnx", "engine") or (mode or trained_mode) == "guided")
+    usage = read_weights_info(found.weights).usage if found.weights else UNTRAINED_USAGE
+    if not allow_untrained:  # before a missing PyTorch is blamed
+        usage.check_mode(mode, found.name)
+    any_size = not (found.kind in ("onnx", "engine") or (mode or usage.mode) == "guided")
     if any_size:
         require("torch", extra="torch", purpose="native mode")
     request = _Request(found, batch, threads, any_size, as_built=as_built and found.kind == "onnx")
     opened = _open_fastest(request) if backend == "auto" else BACKENDS[backend].open(request)
-    if not (opened.info.trained or allow_untrained):
+    try:
+        if not allow_untrained:
+            if not opened.info.trained:
+                raise _untrained(found)
+            opened.info.usage.check_mode(mode, found.name)
+    except InputError:
         opened.close()
-        raise _untrained(found)
+        raise
     if not opened.on_gpu and has_nvidia_gpu():
         from unhaze.runtime.backends.idle_gpu import why_gpu_is_idle
 
