@@ -140,6 +140,19 @@ def test_doctor_finds_what_a_jetson_would_have(shell, tmp_path):
     assert re.search(r"\[cuda12,torch\]|^torch 2\.8\.0", found["PyTorch"])
 
 
+def test_every_module_imports_unless_it_needs_another_extra(lowest, tmp_path):
+    (tmp_path / "imports.py").write_text("""
+import importlib, pkgutil, unhaze
+for module in pkgutil.walk_packages(unhaze.__path__, "unhaze.", onerror=print):
+    try:
+        module.name.endswith("__main__") or importlib.import_module(module.name)
+    except ModuleNotFoundError as error:
+        print("missing", error.name)
+""")
+    missing = set(re.findall(r"(?m)^missing (\w+)", lowest("python imports.py", tmp_path)))
+    assert missing <= {"accelerate", "gi", "ray", "supervision", "tensorboard", "transformers"}
+
+
 def test_the_launcher_dehazes_real_fog_on_the_tuned_kernels(jetson, shared, tmp_path):
     video = shared / "data/video/fog_city_pan.mp4"
     assert "CPU kernels" not in jetson(f"python {ROOT}/runtime/stream.py {video} -o clear.mp4", tmp_path)
