@@ -1,9 +1,14 @@
+import re
+from itertools import product
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from tests.training.conftest import hazed, save, scene
 from unhaze.base.errors import InputError
-from unhaze.training.data.layouts import find_pairs, read_pair
+from unhaze.training.data.layouts import find_pairs, is_named_hazy, read_pair
+from unhaze.training.data.sources import hold_out, pair_sources
 
 # Name: each hazy file with its clear one, then files that are neither.
 LAYOUTS = {
@@ -35,6 +40,19 @@ LAYOUTS = {
     "NH-HAZE": ({"01_hazy.png": "01_GT.png", "02_hazy.png": "02_GT.png"}, []),
     "Dense-Haze": ({"hazy/01_hazy.png": "GT/01_GT.png"}, []),
     "unpacked twice": ({"hazy/hazy/1_1_0.9.png": "clear/clear/1.png"}, ["trans/trans/1_1.png"]),
+    "REVIDE": ({f"hazy/{name}": f"gt/{name}" for name in ("C005/00.JPG", "C005/01.JPG", "E006/00.JPG")}, []),
+    "a clip in two hazes": (
+        {"hazy/a_0.01/0.png": "gt/a/0.png", "hazy/a_0.02/0.png": "gt/a/0.png", "hazy/B/0.png": "gt/b/0.png"},
+        [],
+    ),
+    "sides in each clip": ({"a/fog/0.png": "a/clean/0.png", "b/fog/0.png": "b/clean/0.png"}, []),
+    "divided differently": ({"hazy/a/1.png": "gt/x/1.png", "hazy/b/2.png": "gt/x/2.png"}, []),
+    "input and target": ({"Inputs/fog/1.png": "Targets/fog/1.png"}, ["cover_input.png"]),
+    "prefixes": ({"NYU_Hazy/1_Hazy.png": "NYU_GT/1.png"}, []),
+    "long names": ({"Hazy Images/1.png": "ground-truth_images/1.png"}, []),
+    "haze-free": ({"hazy/1.png": "haze-free/1.png"}, []),
+    "endings": ({"1_foggy.png": "1_clean.png"}, []),
+    "more folders": ({"hazy/1.png": "gt/1.png"}, ["original/1.png", "other/input/1.png"]),
     "own": (
         {"HAZY/北门 1.PNG": "Gt/北门 1.jpg"},
         ["HAZY/._a.png", "HAZY/.ipynb_checkpoints/b.png", "cover.png"],
@@ -71,13 +89,28 @@ def test_sixteen_bits_read_as_eight(tmp_path):
         (["hazy/1.png", "gt/1.png", "gt/2.png"], r"2\.png: has no hazy"),
         (["hazy/1.png", "gt/1.png", "gt/1.jpg"], "same name"),
         (["train/hazy/1.png", "train/gt/1.png", "test/hazy/1.png", "test/gt/1.png"], "name one of them"),
-        ([f"hazy/{index}.png" for index in range(9)], "and 4 more"),
-        (["a.png"], "has no pairs"),
-        ([], "has no pairs"),
+        (["gt/0.png", *(f"hazy/{index}.png" for index in range(10))], "and 4 more"),
+        (["hazy/a/0.png", "hazy/b/0.png", "gt/a/0.png"], r"looked for b/0\.\* on the clear .* such as a/0"),
+        (["hazy/1.png", "sharp/1.png"], r"looked for .*gt, clear.* found no clear side"),
+        (["left/1.png", "right/1.png"], r"has no pairs; looked for .*hazy.*1 in left/, 1 in right/"),
+        ([], "found no pictures"),
     ],
 )
 def test_faults_are_named(tmp_path, files, message):
     for name in files:
         save(tmp_path / name, scene(0))
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message) as error:
         find_pairs(tmp_path)
+    assert not re.search("remove|delete|keep one", str(error.value))
+
+
+def test_clips_are_held_out_whole(tmp_path):
+    for side, clip, frame in product(("hazy", "gt"), "abc", range(4)):
+        save(tmp_path / side / clip / f"{frame}.png", scene(0))
+    training, held = hold_out(pair_sources(tmp_path, None), 0.2)
+    assert (len(training), len(held), len({source.files[0].parent for source in held})) == (8, 4, 1)
+
+
+def test_only_a_sure_name_marks_clear_footage_as_hazy():
+    names = ("hazy/a/1.png", "1_haze.png", "input/1.png", "before_the_fog.png")
+    assert [is_named_hazy(Path(name)) for name in names] == [True, True, False, False]

@@ -373,6 +373,33 @@ def test_a_run_from_before_a_setting_existed_goes_on(cli, configure, tmp_path):
     assert "from step 2" in result.err
 
 
+@pytest.mark.parametrize("changed", ["gt/0.png", "gt/new.png", "hazy/0.png"])
+def test_changed_footage_never_gives_the_old_weights_as_new(cli, configure, pairs, tmp_path, changed):
+    footage = shutil.copytree(pairs, tmp_path / "footage")
+    settings = {"data": {"clear": footage / "gt", "fog": footage / "hazy"}, "loss": {"real_fog": 0.1}}
+    config = configure(steps=1, **settings)
+    assert "nothing was trained" not in cli("train", config).err
+    before = weights(config)
+    save(footage / changed, scene(9))
+    for steps in (1, 2):
+        cli("train", configure(steps=steps, **settings)).refused("footage has changed", "another `output`")
+    shutil.rmtree(footage)
+    shutil.copytree(pairs, footage, copy_function=shutil.copy)  # with new dates
+    assert "nothing was trained" in cli("train", configure(steps=1, **settings)).err
+    assert weights(config) == before
+
+
+def test_a_run_with_no_record_of_its_footage_goes_on_and_makes_one(cli, configure, pairs, tmp_path):
+    data = {"clear": shutil.copytree(pairs / "gt", tmp_path / "clear")}
+    cli("train", configure(steps=1, data=data))
+    rewrite_progress(tmp_path / "run", lambda progress: progress.pop("footage"))
+    save(tmp_path / "clear/0.png", scene(9))
+    assert "nothing was trained" in cli("train", configure(steps=1, data=data)).err
+    assert cli("train", configure(steps=2, data=data)).status == 0
+    (tmp_path / "clear/0.png").unlink()
+    cli("train", configure(steps=3, data=data)).refused("footage has changed")
+
+
 def test_a_recipe_makes_its_own_first_stage(cli, configure, tmp_path):
     first = json.loads(configure(steps=2).read_text())
     del first["output"]

@@ -56,6 +56,12 @@ class TrainingState:
                 f"{path}: is from a run with other settings for {', '.join(changed)}; "
                 "put them back, or choose another `output`"
             )
+        footage = self.progress.footage or progress.footage
+        if progress.footage not in (None, footage):
+            raise InputError(
+                f"{path.parent}: its footage has changed since the run began, so nothing was trained; choose "
+                "another `output`, and to build on this run, start from its best.safetensors"
+            )
         optimizer = self.optimizer.state_dict()
         for key in [key for key in tensors if key.startswith("optimizer.")]:
             _, index, name = key.split(".")
@@ -65,7 +71,7 @@ class TrainingState:
         except RuntimeError:
             raise InputError(f"{path}: is from a run of another network; choose another `output`") from None
         self.optimizer.load_state_dict(optimizer)
-        self.progress = progress
+        self.progress = progress.model_copy(update={"footage": footage})
 
     def is_finite(self) -> bool:
         return all(torch.isfinite(parameter).all() for parameter in self._modules.parameters())

@@ -54,7 +54,9 @@ def evaluate(
 def _score(corrector: Corrector, pair: Pair, folder: Path) -> PictureScore:
     hazy, clear = read_pair(pair)
     if min(hazy.shape[:2]) < SSIM_WINDOW:
-        raise InputError(f"{pair.hazy}: is under the {SSIM_WINDOW} pixels a side that SSIM needs; remove it")
+        raise InputError(
+            f"{pair.hazy}: is under the {SSIM_WINDOW} pixels a side that SSIM needs; move it elsewhere"
+        )
     output = dehaze_still(corrector, Frame((hazy,)), pair.hazy).planes[0]
     return PictureScore(
         name=pair.hazy.relative_to(folder).as_posix(),

@@ -68,12 +68,18 @@ def _train(config: TrainingConfig) -> Progress:
         for stage in stages:
             if stage.batch % processes:
                 raise InputError(f"batch: {stage.batch} cannot be shared by {processes} processes; change it")
-        start = _load(stages[0])
+        start, before = _load(stages[0]), read_progress(config.output)
         for stage in stages:
             usage = _usage(stage, start.usage)
             state = _train_stage(stage, start._replace(usage=usage), accelerator)
             # Handed on in memory, since other machines may not see the output folder.
             start = _Start(state.ema.requires_grad_(), usage, True, start.terms)
+        if accelerator.is_main_process and before and before.step == state.progress.step:
+            log.warning(
+                "%s: had already ended, so nothing was trained and its weights are the old ones; "
+                "raise `steps` or `minutes`, or choose another `output`",
+                config.output,
+            )
     return state.progress
 
 
@@ -87,6 +93,7 @@ def _train_stage(config: TrainingConfig, start: _Start, accelerator: Accelerator
             initialise_weights(network, to_working_size(batches.training(0, 0, processes).hazy, usage))
         state, folder, sets = TrainingState(network, config), None, {}
         if accelerator.is_main_process:
+            state.update_progress(footage=batches.fingerprint())
             folder = stack.enter_context(RunFolder(config.output, state, usage, terms))
             sets = batches.validation()
             where = f"{processes} processes" if processes > 1 else device

@@ -14,6 +14,8 @@ class Progress(Document):
     """Batches follow from the seed and the step, so there is no random state to keep."""
 
     recipe: dict[str, Any]
+    # The fingerprint of its footage, which runs of earlier releases lack.
+    footage: str | None = None
     step: int = 0
     seconds: float = 0
     best_psnr: float | None = None

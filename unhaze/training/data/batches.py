@@ -14,6 +14,7 @@ from unhaze.base.info import InferenceSettings, Size
 from unhaze.picture.frames.frame import Plane
 from unhaze.training.config import Synthesis, TrainingConfig, Weather
 from unhaze.training.data.depth_model import DepthModel
+from unhaze.training.data.fingerprint import fingerprint
 from unhaze.training.data.layouts import raise_faults
 from unhaze.training.data.sources import (
     DEPTH_STEPS,
@@ -46,6 +47,7 @@ class PictureCache:
         self._sources, self._pool, self._device = sources, pool, device
         self._resident: dict[int, Tensor] = {}
         self._pending: dict[int, Future[Plane]] = {}
+        self.files = {file for source in sources for file in source.files}
         self.faults: list[str] = []
         # Reading everything now names a bad file before any time is spent on training.
         for index in tqdm(range(len(sources)), "checking pictures", disable=None, leave=False):
@@ -106,6 +108,9 @@ class BatchLoader:
 
     def __len__(self) -> int:
         return len(self._training)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self._training.files | self._held.files, self._fog.files, self._given.files)
 
     def training(self, step: int, rank: int, ranks: int) -> Batch:
         """One process's share of a step's batch."""

@@ -25,6 +25,7 @@ from unhaze.training.data.layouts import (
     raise_faults,
     read_pair,
     read_picture,
+    scenes_of,
 )
 
 # Depth is kept in a byte, as 128 + this many steps for each factor of e above the picture's median.
@@ -41,6 +42,7 @@ class Source(NamedTuple):
     # Sources that show the same thing, which must not be on both sides of the validation split.
     scene: str
     read: Callable[[], Plane]
+    files: tuple[Path, ...] = ()  # that it comes from
 
 
 def training_sources(data: Data, detail: Size | None) -> list[Source]:
@@ -59,11 +61,18 @@ def training_sources(data: Data, detail: Size | None) -> list[Source]:
         pictures |= more_pictures
         videos += more_videos
     if videos and data.depth:
-        raise InputError(f"{videos[0]}: only pictures can have depth maps; remove it or `depth`")
+        raise InputError(
+            f"{videos[0]}: only pictures can have depth maps; move it elsewhere, or leave out `depth`"
+        )
     depths = _find_depths(pictures, data.depth) if data.depth else {}
     return [
-        Source(str(path), str(name), partial(_read_clear, path, depths.get(path), detail))
-        for path, name in pictures.items()
+        Source(
+            str(path),
+            str(name),
+            partial(_read_clear, path, depth, detail),
+            (path, depth) if depth else (path,),
+        )
+        for (path, name), depth in zip(pictures.items(), map(depths.get, pictures), strict=True)
     ] + _video_sources(videos, data.video_frames, partial(_rgb, detail=detail))
 
 
@@ -78,15 +87,18 @@ def with_depth(sources: list[Source], estimate: Callable[[Plane], Floats]) -> li
 def fog_sources(data: Data, detail: Size | None) -> list[Source]:
     sources = []
     for pictures, videos in (_find_footage(place, None) for place in data.fog):
-        sources += [Source(str(path), str(path), partial(_read_fog, path, detail)) for path in pictures]
+        sources += [
+            Source(str(path), str(path), partial(_read_fog, path, detail), (path,)) for path in pictures
+        ]
         sources += _video_sources(videos, data.video_frames, partial(_with_pixels, detail=detail))
     return sources
 
 
 def pair_sources(folder: Path, detail: Size | None) -> list[Source]:
+    pairs = find_pairs(folder)
     return [
-        Source(str(pair.hazy), str(pair.clear.relative_to(folder)), partial(_read_both, pair, detail))
-        for pair in find_pairs(folder)
+        Source(str(pair.hazy), str(scene.relative_to(folder)), partial(_read_both, pair, detail), pair)
+        for pair, scene in zip(pairs, scenes_of(pairs), strict=True)
     ]
 
 
@@ -146,7 +158,7 @@ def _video_sources(videos: list[Path], count: int, prepare: Callable[[Plane], Pl
         frames = [prepare(to_bgr(sample.frame)) for sample in sample_frames([path], count)]
         # Neighbouring frames are nearly the same, so a scene is a twentieth of the video.
         sources += [
-            Source(f"{path}, frame {index}", f"{path.name} {20 * index // len(frames)}", frame.view)
+            Source(f"{path}, frame {index}", f"{path.name} {20 * index // len(frames)}", frame.view, (path,))
             for index, frame in enumerate(frames)
         ]
     return sources
@@ -166,7 +178,7 @@ def _read_both(pair: Pair, detail: Size | None) -> Plane:
     hazy, clear = read_pair(pair)
     if min(hazy.shape[:2]) < MIN_SIDE:
         raise InputError(
-            f"{pair.hazy}: is under the {MIN_SIDE} pixels a side that a network needs; remove it"
+            f"{pair.hazy}: is under the {MIN_SIDE} pixels a side that a network needs; move it elsewhere"
         )
     return np.dstack([_rgb(clear, detail), _rgb(hazy, detail)])
 
