@@ -18,7 +18,6 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -100,17 +99,17 @@ def apply(bench: Bench) -> Iterator[Row]:
     from unhaze.base.info import Size
     from unhaze.picture.accelerators.cpu import NumpySteps
     from unhaze.picture.accelerators.device_frames import DeviceFrame
-    from unhaze.picture.accelerators.native import FrameStruct
+    from unhaze.picture.accelerators.native import FORMULA, FrameStruct, MapsStruct, maps_struct, planes_of
     from unhaze.picture.frames.frame import Frame, Layout
-    from unhaze.picture.maps import Maps
+    from unhaze.picture.maps import CELL_CHANNELS, from_cells
 
-    size, side = (Size(64, 36), 8) if bench.library.on_host else (Size(1920, 1080), 64)
+    size, side = (Size(64, 36), 8) if bench.library.on_host else (Size(1920, 1080), 16)
     count = bench.batch_past_cache(3 * size.width * size.height)
     shapes = [(count, size.height // shrink, size.width // shrink) for shrink in (1, 2, 2)]
     sources = [torch.randint(16, 236, shape, dtype=torch.uint8, device=bench.device) for shape in shapes]
     targets = [torch.empty_like(plane) for plane in sources]
-    terms = 0.1 * operands.normal((side, side, 6))[0] + torch.tensor([1, 1, 1, 0, 0, 0])
-    resident = terms.to(bench.device)
+    maps = from_cells(0.1 * operands.normal((1, CELL_CHANNELS, side, side))[0].numpy())
+    resident = torch.from_numpy(planes_of(maps)).to(bench.device)
     last = Frame(tuple(plane[-1].cpu().numpy() for plane in sources))
 
     def described(planes: list[Tensor]) -> Any:
@@ -118,15 +117,15 @@ def apply(bench: Bench) -> Iterator[Row]:
         structs = [DeviceFrame(Layout.I420, size, place, last.rgb_to_yuv).struct for place in places]
         return (FrameStruct * count)(*structs)
 
-    arguments = (np.full(count, resident.data_ptr(), np.uintp), described(sources), described(targets))
+    each = (MapsStruct * count)(*[maps_struct(maps, resident.data_ptr(), 1)] * count)
+    arguments = (each, described(sources), described(targets), FORMULA)
 
     def call() -> None:
         stream = None if bench.library.on_host else torch.cuda.current_stream().cuda_stream
-        bench.library.call("apply_maps", count, side, side, *arguments, stream)
+        bench.library.call("apply_maps", count, *arguments, stream)
 
     call()
-    gain, offset = (part.numpy() for part in terms.permute(2, 0, 1)[None].chunk(2, 1))
-    expected = NumpySteps().apply(Maps(gain - 1, offset), last)
+    expected = NumpySteps().apply(maps, last)
     pairs = zip(targets, expected.planes, strict=True)
     yield {
         "work": "apply_maps",

@@ -42,19 +42,18 @@ inline unhaze_status check_size(int64_t height, int64_t width) {
 }
 
 // `last_layout` is the last that the caller has kernels for.
-inline unhaze_status check_frame(const unhaze_frame* frame, int last_layout = UNHAZE_I420_10) {
+inline unhaze_status check_frame(const unhaze_frame* frame, int last_layout = UNHAZE_PLANAR_FLOAT) {
   UNHAZE_TRY(check_pointers({frame}));
   const int layout = frame->layout, width = frame->width;
   UNHAZE_TRY(check_size(frame->height, width));
   if (layout < UNHAZE_I420 || layout > last_layout) return fail(UNHAZE_BAD_ARGUMENT, "the layout is unknown");
-  const int row_bytes[6][3] = {
-      {width, width / 2, width / 2}, {width, width}, {3 * width}, {6 * width}, {3 * width},
-      {2 * width, width, width}};
-  const bool packed = layout == UNHAZE_BGR8 || layout == UNHAZE_BGR16 || layout == UNHAZE_RGB8;
-  if (!packed && (width | frame->height) % 2) return fail(UNHAZE_BAD_ARGUMENT, "a YUV frame has an odd side");
-  for (int i = 0; i < 3 && row_bytes[layout][i]; ++i) {
+  const bool yuv = layout == UNHAZE_I420 || layout == UNHAZE_NV12 || layout == UNHAZE_I420_10;
+  if (yuv && (width | frame->height) % 2) return fail(UNHAZE_BAD_ARGUMENT, "a YUV frame has an odd side");
+  // Of two pixels, in each plane of each layout.
+  constexpr int bytes[][3] = {{2, 1, 1}, {2, 2}, {6}, {12}, {6}, {4, 2, 2}, {2, 2, 2}, {8, 8, 8}};
+  for (int i = 0; i < 3 && bytes[layout][i]; ++i) {
     UNHAZE_TRY(check_pointers({frame->planes[i]}));
-    if (frame->pitches[i] < row_bytes[layout][i])
+    if (frame->pitches[i] < bytes[layout][i] * width / 2)
       return fail(UNHAZE_BAD_ARGUMENT, "a pitch is shorter than a row");
   }
   return UNHAZE_OK;

@@ -1,57 +1,89 @@
 // Applies maps to full-size frames, reading and writing each sample once.
-#include "apply_packed.h"
+#include "apply_rgb.h"
 #include "apply_yuv.h"
 
-#if defined(__AVX2__) || defined(__aarch64__)
-#define UNHAZE_FIXED_POINT
-#include "apply_yuv_fixed.h"
+namespace unhaze {
+namespace {
+
+struct Job {
+  const unhaze_maps& maps;
+  const unhaze_formula& formula;
+  const unhaze_frame &source, &target;
+  void* workspace;
+};
+
+// 8 bits, which is nearly all video, go in fixed point unless the maps are too strong for it.
+template <template <typename, bool> class Kernel, bool Limited, typename T, bool Packed>
+void run(const Job& job) {
+  const auto in = [&]<typename V>(V) {
+    Arena arena(job.workspace);
+    return Kernel<V, Limited>(arena, job.maps, job.source)
+        .template run<T, Packed>(job.formula, job.source, job.target);
+  };
+#ifdef UNHAZE_FIXED_POINT
+  if constexpr (sizeof(T) == 1) {
+    if (in(Shorts())) return;
+  }
 #endif
+  in(Floats());
+}
+
+template <bool Limited>
+void apply(const Job& job) {
+  switch (job.source.layout) {
+    case UNHAZE_I420:
+      return run<ApplyYuv, Limited, uint8_t, false>(job);
+    case UNHAZE_NV12:
+      return run<ApplyYuv, Limited, uint8_t, true>(job);
+    case UNHAZE_I420_10:
+      return run<ApplyYuv, Limited, uint16_t, false>(job);
+    case UNHAZE_BGR8:
+    case UNHAZE_RGB8:
+      return run<ApplyRgb, Limited, uint8_t, true>(job);
+    case UNHAZE_BGR16:
+      return run<ApplyRgb, Limited, uint16_t, true>(job);
+    case UNHAZE_PLANAR8:
+      return run<ApplyRgb, Limited, uint8_t, false>(job);
+    case UNHAZE_PLANAR_FLOAT:
+      return run<ApplyRgb, Limited, float, false>(job);
+  }
+}
+
+template <typename V>
+size_t workspace_in(const unhaze_maps& maps, const unhaze_frame& source) {
+  if (!is_yuv(source.layout)) return workspace_of<ApplyRgb<V, true>>(maps, source);
+  return maps.luma_gain ? workspace_of<ApplyYuv<V, true>>(maps, source)
+                        : workspace_of<ApplyYuv<V, false>>(maps, source);
+}
+
+unhaze_status check_maps(const unhaze_maps* maps) {
+  UNHAZE_TRY(check_pointers({maps}));
+  UNHAZE_TRY(check_pointers({maps->gain, maps->offset}));
+  return check_size(maps->height, maps->width);
+}
+
+}  // namespace
+}  // namespace unhaze
 
 using namespace unhaze;
 
-size_t unhaze_cpu_apply_workspace(int64_t height, int64_t width, const unhaze_frame* source) {
-  if (check_size(height, width) || check_frame(source)) return 0;
-  if (!is_yuv(source->layout)) return workspace_of<ApplyPacked>(height, width, *source);
-  size_t size = workspace_of<ApplyYuv>(height, width, *source);
-#ifdef UNHAZE_FIXED_POINT
-  size = std::max(size, workspace_of<ApplyYuvFixed>(height, width, *source));
-#endif
-  return size;
+size_t unhaze_cpu_apply_workspace(const unhaze_maps* maps, const unhaze_frame* source) {
+  if (check_maps(maps) || check_frame(source)) return 0;
+  return std::max(workspace_in<Floats>(*maps, *source), workspace_in<Shorts>(*maps, *source));
 }
 
-unhaze_status unhaze_cpu_apply(int64_t height, int64_t width, const unhaze_frame* source,
-                               const unhaze_frame* target, const float* gain, const float* offset,
-                               float strength, void* workspace) {
-  UNHAZE_TRY(check_size(height, width));
+unhaze_status unhaze_cpu_apply(const unhaze_maps* maps, const unhaze_frame* source,
+                               const unhaze_frame* target, const unhaze_formula* formula, void* workspace) {
+  UNHAZE_TRY(check_maps(maps));
   UNHAZE_TRY(check_frame(source));
   UNHAZE_TRY(check_frame(target));
-  UNHAZE_TRY(check_pointers({gain, offset, workspace}));
+  UNHAZE_TRY(check_pointers({formula, workspace}));
   if (source->layout != target->layout || source->width != target->width ||
       source->height != target->height) {
     return fail(UNHAZE_BAD_ARGUMENT, "a target's size or layout is not its source's");
   }
   if (source->planes[0] == target->planes[0]) return fail(UNHAZE_BAD_ARGUMENT, "a target is its own source");
-
-  Arena arena(workspace);
-  const Maps maps{gain, offset, height * width, strength};
-  if (!is_yuv(source->layout)) {
-    ApplyPacked kernel(arena, height, width, *source);
-    is_deep(source->layout) ? kernel.run<uint16_t>(*source, *target, maps)
-                            : kernel.run<uint8_t>(*source, *target, maps);
-    return UNHAZE_OK;
-  }
-#ifdef UNHAZE_FIXED_POINT
-  if (!is_deep(source->layout)) {
-    Arena same(workspace);
-    ApplyYuvFixed kernel(same, height, width, *source);
-    if (source->layout == UNHAZE_NV12 ? kernel.run<true>(*source, *target, maps)
-                                      : kernel.run<false>(*source, *target, maps))
-      return UNHAZE_OK;
-  }
-#endif
-  ApplyYuv kernel(arena, height, width, *source);
-  if (source->layout == UNHAZE_I420) kernel.run<uint8_t, false>(*source, *target, maps);
-  if (source->layout == UNHAZE_NV12) kernel.run<uint8_t, true>(*source, *target, maps);
-  if (source->layout == UNHAZE_I420_10) kernel.run<uint16_t, false>(*source, *target, maps);
+  const Job job{*maps, *formula, *source, *target, workspace};
+  maps->luma_gain ? apply<true>(job) : apply<false>(job);
   return UNHAZE_OK;
 }

@@ -1,142 +1,187 @@
-// Apply, for YUV of any depth and maps of any strength.
+// Apply, for 4:2:0. A lane is one sample of chroma, or the two of luma under it in a row.
 #pragma once
 
+#include "apply_limits.h"
 #include "enlarge.h"
 
 namespace unhaze {
 
-// Two samples that lie side by side, as one lane: a pair of luma, or NV12's U and V.
-template <typename T>
-struct Pair {
-  using Stored = std::conditional_t<sizeof(T) == 1, uint16_t, uint32_t>;
-  static constexpr int kBits = 8 * sizeof(T);
-  Ints first, second;
-
-  template <bool Whole>
-  static UNHAZE_INLINE Pair from(const uint8_t* row, int x, int count) {
-    const auto both = xsimd::bitwise_cast<uint32_t>(read<Stored, Whole>(row, x, count));
-    return {xsimd::bitwise_cast<int32_t>(both & ((1u << kBits) - 1)),
-            xsimd::bitwise_cast<int32_t>(both >> kBits)};
-  }
-
-  template <bool Whole>
-  UNHAZE_INLINE void to(uint8_t* row, int x, int count) const {
-    write<Stored, Whole>(row, x, count, first | second << kBits);
-  }
-};
-
-// A lane is one sample of chroma and the 2x2 of luma under it. Only luma's own gain is enlarged to full size:
-// the rest of the new luma varies no faster than chroma, and is enlarged from chroma's size.
+// `Limited` is for maps that have a gain of luma. Their one gain for R, G and B keeps Y, U and V apart. Three
+// gains mix them, and then all of the new luma but its own gain's term is enlarged from chroma's size.
+template <typename V, bool Limited>
 class ApplyYuv {
- public:
-  ApplyYuv(Arena& arena, int height, int width, const unhaze_frame& source)
-      : height_(height),
-        width_(width),
-        columns_(source.width / 2),
-        across_{{arena, width, columns_}, {arena, width, columns_}, {arena, width, columns_}},
-        maps_(arena, height, columns_),
-        luma_gains_(arena, height, columns_),
-        upper_(arena.take(columns_ + 2 * kLanes) + kLanes),
-        lower_(arena.take(columns_ + 2 * kLanes) + kLanes) {}
+  using Number = typename V::value_type;
 
+ public:
+  ApplyYuv(Arena& arena, const unhaze_maps& maps, const unhaze_frame& source)
+      : maps_(maps),
+        columns_(source.width / 2),
+        luma_(arena, maps, source.width, source.height),
+        chroma_(arena, maps, columns_, source.height / 2),
+        rest_(arena.take<Number>(columns_ + 2 * V::size) + V::size),
+        upper_{arena.take<Number>(columns_), arena.take<Number>(columns_)},
+        lower_{arena.take<Number>(columns_), arena.take<Number>(columns_)} {}
+
+  // False if the numbers left the range of the arithmetic. The target is then wrong.
   template <typename T, bool Interleaved>
-  void run(const unhaze_frame& source, const unhaze_frame& target, Maps maps) {
-    across_[0].prepare(source.width, 0, 2);
-    across_[1].prepare(source.width, 1, 2);
-    across_[2].prepare(columns_);
+  bool run(const unhaze_formula& formula, const unhaze_frame& source, const unhaze_frame& target) {
+    const Limits<V> limits(maps_, formula, source.to_yuv[0][3], 1 / source.to_rgb[0][0]);
+    set_terms(source);
     for (int y = 0; y < source.height / 2; ++y) {
       std::swap(upper_, lower_);
-      chroma_row<T, Interleaved>(source, target, maps, y);
-      if (y) luma_row<T>(source, target, maps, 2 * y - 1, upper_, lower_);
-      luma_row<T>(source, target, maps, 2 * y, lower_, y ? upper_ : lower_);
+      chroma_row<T, Interleaved>(source, target, limits, y);
+      if (y) luma_row<T>(source, target, limits, 2 * y - 1, upper_, lower_);
+      luma_row<T>(source, target, limits, 2 * y, lower_, y ? upper_ : lower_);
     }
-    luma_row<T>(source, target, maps, source.height - 1, lower_, lower_);
+    luma_row<T>(source, target, limits, source.height - 1, lower_, lower_);
+    // The sum of all but an output's own term must fit too.
+    for (int i = 0; !Limited && i < 3; ++i) {
+      const auto largest = [&](int j) { return chroma_.largest(plain(i, j)); };
+      if (largest((i + 1) % 3) + largest((i + 2) % 3) + largest(3) > 32700) return false;
+    }
+    return luma_.fit() && chroma_.fit() && limits.fit;
   }
 
  private:
-  template <typename T>
-  static constexpr float kPeak = sizeof(T) == 1 ? 255 : 1023;
+  // What input j, of Y, U, V and 1, adds to output i.
+  Term term_of(const unhaze_frame& frame, int i, int j, float strength) const {
+    Term term{j == 3 ? 4 : 11};
+    for (int c = 0; c < 3; ++c) {
+      const float *to_rgb = frame.to_rgb[c], weight = strength * frame.to_yuv[i][c];
+      // Luma's own gain is about level 0 in plain maps.
+      const float middles = kMiddle<V> * ((i || Limited ? to_rgb[0] : 0) + to_rgb[1] + to_rgb[2]);
+      term.gain[c] = weight * (to_rgb[j] + (j == 3 ? middles : 0));
+      term.offset[c] = j == 3 ? weight : 0;
+    }
+    return term;
+  }
 
-  // Writes a row of U and V, and leaves in `lower_` all of the new luma but the term of its own gain.
-  template <typename T, bool Interleaved>
-  void chroma_row(const unhaze_frame frame, const unhaze_frame& target, Maps maps, int y) {
-    const Tap tap(y, frame.height / 2, height_);
-    const auto rows = maps_.move_to(tap.cell, [&](int row, float* rows, int pitch) {
-      across_[2].enlarge<6>(rows, pitch, [&, first = int64_t(row) * width_](int cell) {
-        const int64_t at = first + cell;
-        return std::array<Floats, 6>{maps.gain(0, at),   maps.gain(1, at),   maps.gain(2, at),
-                                     maps.offset(0, at), maps.offset(1, at), maps.offset(2, at)};
-      });
-    });
-    const uint8_t *top = row_of(frame, 0, 2 * y), *bottom = row_of(frame, 0, 2 * y + 1);
-    const uint8_t *old_u = row_of(frame, 1, y), *old_v = Interleaved ? nullptr : row_of(frame, 2, y);
-    uint8_t *new_u = row_of(target, 1, y), *new_v = Interleaved ? nullptr : row_of(target, 2, y);
+  // The terms of plain maps at chroma's size, which lack luma's own gain.
+  static constexpr int plain(int i, int j) { return 4 * i + j - 1; }
+  // Those of limited maps, at either size.
+  enum { kGain, kOffsets };
 
-    along_row(0, columns_, [&, share = Floats(tap.share), rest = lower_]<bool Whole>(int x, int count) {
-      for (const uint8_t* row : {top, bottom})
-        __builtin_prefetch(row + 2 * (frame.pitches[0] + x * sizeof(T)));
-      __builtin_prefetch(old_u + frame.pitches[1] + (1 + Interleaved) * x * sizeof(T));
-      if (!Interleaved) __builtin_prefetch(old_v + frame.pitches[2] + x * sizeof(T));
-      const auto uv = Interleaved ? Pair<T>::template from<Whole>(old_u, x, count)
-                                  : Pair<T>{read<T, Whole>(old_u, x, count), read<T, Whole>(old_v, x, count)};
-      const auto a = Pair<T>::template from<Whole>(top, x, count),
-                 b = Pair<T>::template from<Whole>(bottom, x, count);
-      const Floats mean = xsimd::to_float((a.first + a.second + b.first + b.second + 2) >> 2);
-      const Floats u = xsimd::to_float(uv.first), v = xsimd::to_float(uv.second);
-      Floats yuv[] = {frame.to_yuv[0][3], frame.to_yuv[1][3], frame.to_yuv[2][3]};
-      for (int c = 0; c < 3; ++c) {
-        const float* to_rgb = frame.to_rgb[c];
-        const Floats gain = rows.at(c, x, share);
-        const Floats without_luma =
-            gain * (u * to_rgb[1] + (v * to_rgb[2] + to_rgb[3])) + rows.at(3 + c, x, share);
-        const Floats whole = gain * (mean * to_rgb[0]) + without_luma;
-        yuv[0] += without_luma * frame.to_yuv[0][c];
-        yuv[1] += whole * frame.to_yuv[1][c];
-        yuv[2] += whole * frame.to_yuv[2][c];
+  void set_terms(const unhaze_frame& frame) {
+    const float strength = maps_.strength;
+    if constexpr (Limited) {
+      luma_.terms[kGain] = {.bits = 11, .gain = {1}, .luma_gain = 1};
+      (luma_.terms[kOffsets] = term_of(frame, 0, 3, 1)).luma_gain = kMiddle<V> - frame.to_yuv[0][3];
+      chroma_.terms[kGain] = {.bits = 11, .most = 2048 * 13, .gain = {strength}};
+      for (int i = 1; i < 3; ++i) {
+        Term& offset = chroma_.terms[kOffsets + i - 1] = term_of(frame, i, 3, strength);
+        offset.most = 16 * 1500;
+        offset.constant = -kFixed<V> / 32.f;
       }
-      store(rest + x, yuv[0]);
-      const Pair<T> result{to_levels(yuv[1], kPeak<T>), to_levels(yuv[2], kPeak<T>)};
-      if (Interleaved) return result.template to<Whole>(new_u, x, count);
-      write<T, Whole>(new_u, x, count, result.first);
-      write<T, Whole>(new_v, x, count, result.second);
+    } else {
+      Term& gain = luma_.terms[kGain] = term_of(frame, 0, 0, strength);
+      gain.bits = 12;
+      gain.constant = 1;
+      for (int index = 0; index < 11; ++index) {
+        const int i = (index + 1) / 4, j = (index + 1) % 4;
+        Term& term = chroma_.terms[index] = term_of(frame, i, j, strength);
+        if (j == i) term.constant = 1;
+        if (j == 3) term.constant = kToLevel<V> - (i ? 0 : kMiddle<V>)-kFixed<V> / 32.f;
+      }
+    }
+  }
+
+  // Writes a row of U and V. For plain maps, it leaves the rest of the new luma in `lower_`.
+  template <typename T, bool Interleaved>
+  UNHAZE_INLINE void chroma_row(const unhaze_frame& source, const unhaze_frame& target,
+                                const Limits<V> limits, int y) {
+    const auto terms = chroma_.row(y);
+    const uint8_t *top = row_of(source, 0, 2 * y), *bottom = row_of(source, 0, 2 * y + 1);
+    const uint8_t *old_u = row_of(source, 1, y), *old_v = row_of(source, Interleaved ? 1 : 2, y);
+    uint8_t *new_u = row_of(target, 1, y), *new_v = row_of(target, Interleaved ? 1 : 2, y);
+    const float peak = kFormats[source.layout].peak;
+    const int64_t ahead = int64_t(4) * source.pitches[0];
+    Number* const rest = rest_;
+
+    along_row<2 * V::size>(0, source.width, [=]<bool Whole>(int x, int count) __attribute__((always_inline)) {
+      const Samples<V, T, Whole> samples{unsigned(x), unsigned(count), peak, ahead};
+      const auto term = [&](int index) { return terms.at(index, samples.x / 2); };
+      const V mean = samples.read_mean(top, bottom);
+      const Pair<V> uv =
+          Interleaved ? samples.read(old_u) : Pair<V>{samples.read_half(old_u), samples.read_half(old_v)};
+      Pair<V> result;
+      if constexpr (Limited) {
+        const V minus_fade = limits.minus_fade(mean),
+                gain = V(in_bits<V>(1, 11)) - times(term(kGain), minus_fade);
+#pragma unroll
+        for (int c = 0; c < 2; ++c) {
+          const V offset = V(in_bits<V>(kToLevel<V>, 4)) - times(term(kOffsets + c), minus_fade);
+          result[c] = shifted<4, 0>(plus(times(gain, uv[c]), offset));
+        }
+      } else {
+        const V inputs[] = {shifted<7, 8>(mean), uv[0], uv[1]};
+        const auto others = [&](int i, int j, int k) {
+          return times(term(plain(i, j)), inputs[j]) + times(term(plain(i, k)), inputs[k]) +
+                 term(plain(i, 3));
+        };
+        others(0, 1, 2).store_aligned(rest + x / 2);
+        result[0] = shifted<4, 0>(plus(times(term(plain(1, 1)), uv[0]), others(1, 0, 2)));
+        result[1] = shifted<4, 0>(plus(times(term(plain(2, 2)), uv[1]), others(2, 0, 1)));
+      }
+      if (Interleaved) return samples.write(new_u, result);
+      samples.write_half(new_u, result[0]);
+      samples.write_half(new_v, result[1]);
     });
-    lower_[-1] = lower_[0];
-    lower_[columns_] = lower_[columns_ - 1];
+    if (!Limited) enlarge_rest();
+  }
+
+  static UNHAZE_INLINE V a_quarter_towards(const Number* near, const Number* far) {
+    const V quarter = in_bits<V>(0.25f, 15), from = V::load_unaligned(near);
+    return from - times(from, quarter) + times(V::load_unaligned(far), quarter);
+  }
+
+  UNHAZE_INLINE void enlarge_rest() {
+    const auto [rest, columns, sides] = std::tuple(rest_, columns_, lower_);
+    rest[-1] = rest[0];
+    rest[columns] = rest[columns - 1];
+    for (int x = 0; x < columns; x += V::size) {
+      a_quarter_towards(rest + x, rest + x - 1).store_aligned(sides[0] + x);
+      a_quarter_towards(rest + x, rest + x + 1).store_aligned(sides[1] + x);
+    }
   }
 
   // `near` and `far` are what `chroma_row` left for the two rows of chroma around this one.
   template <typename T>
-  void luma_row(const unhaze_frame& frame, const unhaze_frame& target, Maps maps, int y, const float* near,
-                const float* far) {
-    const Tap tap(y, frame.height, height_);
-    const auto gains = luma_gains_.move_to(tap.cell, [&](int row, float* rows, int pitch) {
-      float shares[3];
-      for (int c = 0; c < 3; ++c) shares[c] = frame.to_yuv[0][c] * frame.to_rgb[c][0];
-      for (int side = 0; side < 2; ++side) {
-        across_[side].enlarge<1>(rows + side * pitch, pitch, [&, first = int64_t(row) * width_](int cell) {
-          const auto part = [&](int c) { return shares[c] * maps.gain(c, first + cell); };
-          return std::array{Floats(part(0) + part(1) + part(2))};
-        });
-      }
-    });
-    const uint8_t* from = row_of(frame, 0, y);
+  __attribute__((noinline)) void luma_row(const unhaze_frame& source, const unhaze_frame& target,
+                                          const Limits<V>& given, int y, Pair<Number*> near,
+                                          Pair<Number*> far) {
+    const auto terms = luma_.row(y);
+    const uint8_t* from = row_of(source, 0, y);
     uint8_t* to = row_of(target, 0, y);
-    along_row(0, columns_, [=, share = Floats(tap.share)]<bool Whole>(int x, int count) {
-      const auto rest = [&](int at) { return mix(load(near + at), load(far + at), 0.25f); };
-      const auto result = [&, middle = rest(x)](int side, Ints old) {
-        const Floats offset = mix(middle, rest(x + 2 * side - 1), 0.25f);
-        return to_levels(xsimd::fma(gains.at(side, x, share), xsimd::to_float(old), offset), kPeak<T>);
-      };
-      const auto old = Pair<T>::template from<Whole>(from, x, count);
-      Pair<T>{result(0, old.first), result(1, old.second)}.template to<Whole>(to, x, count);
+    const float peak = kFormats[source.layout].peak;
+    const int64_t ahead = int64_t(4) * source.pitches[0];
+    const Limits<V> limits = given;
+
+    along_row<2 * V::size>(0, source.width, [=]<bool Whole>(int x, int count) __attribute__((always_inline)) {
+      const Samples<V, T, Whole> samples{unsigned(x), unsigned(count), peak, ahead};
+      const int lane = samples.x / 2;
+      Pair<V> pair = samples.read(from);
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        const V luma = pair[side], gain = terms.at(kGain, lane, side);
+        if constexpr (Limited) {
+          const V change =
+              limits.change(shifted<8, 7>(luma), plus(times(gain, luma), terms.at(kOffsets, lane, side)));
+          pair[side] = shifted<6, 0>(shifted<8, 6>(luma) + V(in_bits<V>(kToLevel<V>, 6)) + change);
+        } else {
+          const V own = times(gain, shifted<8, 7>(luma) + V(in_bits<V>(kMiddle<V>, 7)));
+          pair[side] = shifted<4, 0>(plus(own, a_quarter_towards(near[side] + lane, far[side] + lane)));
+        }
+      }
+      samples.write(to, pair);
     });
   }
 
-  int height_, width_, columns_;
-  Across<1> across_[3];  // to luma's even columns, its odd ones, and chroma's
-  Band<6> maps_;
-  Band<2> luma_gains_;
-  float *upper_, *lower_;
+  const unhaze_maps& maps_;
+  int columns_;
+  Enlarged<V, Limited ? 2 : 1, 2> luma_;
+  Enlarged<V, Limited ? 3 : 11, 1> chroma_;
+  Number* rest_;
+  Pair<Number*> upper_, lower_;  // `rest_` at luma's even and odd columns
 };
 
 }  // namespace unhaze

@@ -4,7 +4,7 @@
 // costs one interpolation, down.
 #pragma once
 
-#include "frames.h"
+#include "samples.h"
 
 namespace unhaze {
 
@@ -20,112 +20,151 @@ struct Tap {
   }
 };
 
-// The rows from `y` on that lie between the same two rows of the maps. They go together, so that those two
-// are loaded once.
-template <int Most>
-struct RowGroup {
-  int cell, count = 0;
-  float shares[Most];
-
-  RowGroup(int y, int rows, int cells) : cell(Tap(y, rows, cells).cell) {
-    for (; count < Most && y + count < rows; ++count) {
-      const Tap tap(y + count, rows, cells);
-      if (tap.cell != cell) break;
-      shares[count] = tap.share;
-    }
-  }
+// What a kernel needs at each pixel: a weighted sum of the maps, which are enlarged as one.
+struct Term {
+  int bits;            // after the point
+  float most = 32767;  // in its last bits, which leaves room for what it is added to
+  float constant = 0, gain[3] = {}, offset[3] = {}, luma_gain = 0;
 };
 
-// Enlarges a row of cells to `count` pixels of interleaved `Channels`.
-template <int Channels>
-class Across {
+// N terms for the rows of a plane. With two `Sides`, its even and its odd columns are in separate vectors.
+template <typename V, int N, int Sides>
+class Enlarged {
+  using T = typename V::value_type;
+
+  // A term in the row of cells below the pixels, and that less the row above.
+  struct Span {
+    V below, rise;
+  };
+
  public:
-  Across(Arena& arena, int cells, int count)
-      : cells_(cells),
-        count_(count),
-        starts_(arena.take<int>(cells + 1)),
-        shares_(arena.take(Channels * count)) {}
+  struct Row {
+    const Span* spans;
+    V share;
 
-  // The pixels are every `stride`th of `pixels`.
-  void prepare(int pixels, int first = 0, int stride = 1) {
-    int cell = 0;
-    for (int i = 0; i < count_; ++i) {
-      const Tap tap(first + i * stride, pixels, cells_);
-      while (cell <= tap.cell) starts_[cell++] = Channels * i;
-      std::fill_n(shares_ + Channels * i, Channels, tap.share);
-    }
-    while (cell <= cells_) starts_[cell++] = Channels * count_;
-    std::fill_n(shares_ + Channels * count_, kLanes, 0.f);
-  }
-
-  // `read(cell)` gives N vectors, each with a cell's channels repeated along its lanes. Vectors run past
-  // their own stretch of the row, and the next stretch overwrites that.
-  template <int N, typename Read>
-  UNHAZE_INLINE void enlarge(float* rows, int pitch, Read read) const {
-    const int cells = cells_, *starts = starts_;
-    const float* shares = shares_;
-    std::array<Floats, N> left = read(0);
-    for (int cell = 0; cell < cells; ++cell) {
-      const std::array<Floats, N> right = read(std::min(cell + 1, cells - 1));
-      for (int x = starts[cell], end = starts[cell + 1]; x < end; x += kWholePixels<Channels>) {
-        const Floats share = load(shares + x);
-        for (int i = 0; i < N; ++i) store(rows + i * pitch + x, mix(left[i], right[i], share));
-      }
-      left = right;
-    }
-  }
-
- private:
-  int cells_, count_;
-  int* starts_;  // of each cell's stretch of the row
-  float* shares_;
-};
-
-// N enlarged rows, above and below the pixels that are being worked on.
-template <int N, typename T = float>
-class Band {
- public:
-  struct Rows {
-    const T *above, *below;
-    int pitch;
-
-    UNHAZE_INLINE Floats at(int row, int x, Floats share) const {
-      return mix(load(above + row * pitch + x), load(below + row * pitch + x), share);
+    // `lane` is the column over `Sides`, and starts a vector.
+    UNHAZE_INLINE V at(int term, size_t lane, int side = 0) const {
+      const Span& span = spans[(lane / V::size * Sides + side) * N + term];
+      return span.below + times(span.rise, share);
     }
   };
 
-  Band(Arena& arena, int cells, int samples)
-      : cells_(cells),
-        pitch_((samples / kLine + 2) * kLine),
-        above_(arena.take<T>(N * pitch_)),
-        below_(arena.take<T>(N * pitch_)) {}
+  Term terms[N];
 
-  // `enlarge(row of the maps, rows, pitch)` is called for those that are not held yet.
-  template <typename Enlarge>
-  UNHAZE_INLINE Rows move_to(int cell, Enlarge enlarge) {
-    if (cell != cell_) {
-      std::swap(above_, below_);
-      if (cell != cell_ + 1) enlarge(cell, above_, pitch_);
-      enlarge(std::min(cell + 1, cells_ - 1), below_, pitch_);
-      cell_ = cell;
+  Enlarged(Arena& arena, const unhaze_maps& maps, int width, int height)
+      : maps_(maps),
+        width_(width),
+        height_(height),
+        vectors_((width - 1) / (Sides * V::size) * Sides + Sides),
+        cells_pitch_(whole_vectors(maps.width) + kWindow<V> + 1),
+        cells_(arena.take<T>(N * cells_pitch_)),
+        groups_(arena.take<Group>(vectors_ + Sides * (maps.width / kWindow<V> + 1))),
+        spans_(arena.take<Span>(vectors_ * N)) {}
+
+  // Whether a row of pixels lies between the same cells as the latest `row`, which then stays valid.
+  bool is_near(int y) const { return y < height_ && Tap(y, height_, maps_.height).cell == cell_; }
+
+  UNHAZE_INLINE Row row(int y) {
+    const Tap tap(y, height_, maps_.height);
+    if (tap.cell != cell_) {
+      if (!groups_end_) prepare();
+      if (tap.cell != cell_ + 1) add_row(tap.cell);
+      add_row(std::min(tap.cell + 1, maps_.height - 1));
+      cell_ = tap.cell;
     }
-    return {above_, below_, pitch_};
+    return {spans_, V(in_bits<V>(tap.share - 1, 15))};
+  }
+
+  // Of a term so far, whatever its sign, in its last bits. It is 0 for `Floats`.
+  float largest(int term) const { return xsimd::reduce_max(xsimd::max(most_[term], -least_[term])); }
+
+  // Whether the terms so far, and the differences between them, were in the range of their arithmetic.
+  bool fit() const {
+    for (int i = 0; kFixed<V> && i < N; ++i) {
+      if (largest(i) > terms[i].most || xsimd::reduce_max(most_[i]) - xsimd::reduce_min(least_[i]) > 32766)
+        return false;
+    }
+    return true;
   }
 
  private:
-  static constexpr int kLine = 64 / sizeof(T);
-  int cells_, pitch_, cell_ = -2;
-  T *above_, *below_;
-};
+  // The lanes of a vector that lie in one window of cells. Unless the cells are tiny, that is all of them.
+  struct Group {
+    Index<V> indices[V::size] = {};
+    T shares[V::size] = {}, is_own[V::size] = {};
+    int vector, cell;
+  };
 
-// Planes of `cells` values, read as the factor and the term of each channel.
-struct Maps {
-  const float *gains, *offsets;
-  int64_t cells;
-  float strength;
+  void prepare() {
+    std::fill_n(cells_, N * cells_pitch_, T());
+    for (int i = 0; i < N; ++i) least_[i] = most_[i] = 0;
+    groups_end_ = groups_;
+    for (int vector = 0; vector < vectors_; ++vector) {
+      for (size_t lane = 0; lane < V::size; ++lane) {
+        const Tap tap((vector / Sides * V::size + lane) * Sides + vector % Sides, width_, maps_.width);
+        if (!lane || tap.cell >= groups_end_[-1].cell + kWindow<V>)
+          *groups_end_++ = {.vector = vector, .cell = tap.cell};
+        Group& group = groups_end_[-1];
+        group.indices[lane] = index_of<V>(tap.cell - group.cell);
+        group.shares[lane] = in_bits<V>(tap.share, 15);
+        group.is_own[lane] = 1;
+      }
+    }
+  }
 
-  UNHAZE_INLINE float gain(int c, int64_t cell) const { return 1.f + strength * gains[c * cells + cell]; }
-  UNHAZE_INLINE float offset(int c, int64_t cell) const { return strength * offsets[c * cells + cell]; }
+  void find_terms(int row) {
+    const int64_t plane = int64_t(maps_.height) * maps_.width, first = int64_t(row) * maps_.width;
+    along_row(0, maps_.width, [&]<bool Whole>(int x, int count) {
+      const auto map = [&](const float* planes, int c) {
+        return read<float, Whole, Floats>(reinterpret_cast<const uint8_t*>(planes + c * plane + first), x,
+                                          count);
+      };
+      const Floats luma_gain = maps_.luma_gain ? map(maps_.luma_gain, 0) : 0;
+      Floats gains[3], offsets[3];
+      for (int c = 0; c < 3; ++c) {
+        gains[c] = map(maps_.gain, maps_.luma_gain ? 0 : c);
+        offsets[c] = map(maps_.offset, c);
+      }
+      for (int i = 0; i < N; ++i) {
+        const Term& term = terms[i];
+        Floats sum = term.luma_gain * luma_gain + term.constant;
+        for (int c = 0; c < 3; ++c) sum += term.gain[c] * gains[c] + term.offset[c] * offsets[c];
+        if constexpr (kFixed<V>) {
+          sum *= float(1 << term.bits);
+          least_[i] = xsimd::min(least_[i], sum);
+          most_[i] = xsimd::max(most_[i], sum);
+          write<T, true>(reinterpret_cast<uint8_t*>(cells_ + i * cells_pitch_), x, kLanes,
+                         xsimd::nearbyint_as_int(sum));
+        } else {
+          store(cells_ + i * cells_pitch_ + x, sum);
+        }
+      }
+    });
+  }
+
+  void add_row(int row) {
+    find_terms(row);
+    const int64_t pitch = cells_pitch_;
+    for (const Group *group = groups_, *end = groups_end_; group != end; ++group) {
+      const auto indices = xsimd::load_unaligned(group->indices);
+      const V shares = V::load_unaligned(group->shares);
+      const auto is_own = V::load_unaligned(group->is_own) != V(0);
+      const T* window = cells_ + group->cell;
+      Span* span = spans_ + group->vector * N;
+      for (int i = 0; i < N; ++i, ++span, window += pitch) {
+        const V left = pick(window, indices), value = left + times(pick(window + 1, indices) - left, shares);
+        *span = {xsimd::select(is_own, value, span->below),
+                 xsimd::select(is_own, value - span->below, span->rise)};
+      }
+    }
+  }
+
+  const unhaze_maps& maps_;
+  int width_, height_, vectors_, cells_pitch_, cell_ = -2;
+  T* cells_;  // a row of each term, at the size of the maps
+  Group *groups_, *groups_end_ = nullptr;
+  Span* spans_;
+  Floats least_[N], most_[N];
 };
 
 }  // namespace unhaze

@@ -9,7 +9,16 @@ inline bool is_yuv(int layout) {
   return layout == UNHAZE_I420 || layout == UNHAZE_NV12 || layout == UNHAZE_I420_10;
 }
 
-inline bool is_deep(int layout) { return layout == UNHAZE_BGR16 || layout == UNHAZE_I420_10; }
+struct Format {
+  float peak;
+  bool blue_first = false;
+
+  // Which of R, G and B a channel is.
+  int colour(int channel) const { return blue_first ? 2 - channel : channel; }
+};
+
+// For each `unhaze_layout`.
+constexpr Format kFormats[] = {{255}, {255}, {255, true}, {65535, true}, {255}, {1023}, {255}, {1}};
 
 inline uint8_t* row_of(const unhaze_frame& frame, int plane, int y) {
   return static_cast<uint8_t*>(frame.planes[plane]) + int64_t(y) * frame.pitches[plane];

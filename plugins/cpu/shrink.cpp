@@ -68,7 +68,9 @@ class PlaneShrinker {
     along_row(0, Channels * columns_, [&, down = down_, sums = sums_]<bool Whole>(int x, int count) {
       Floats sum(0.f);
       for (int i = 0; i < rows; ++i) {
-        sum = xsimd::fma(xsimd::to_float(read<T, Whole>(first + i * pitch, x, count)), Floats(down[i]), sum);
+        using Batch = std::conditional_t<std::is_integral_v<T>, Ints, Floats>;
+        const Floats samples = xsimd::batch_cast<float>(read<T, Whole, Batch>(first + i * pitch, x, count));
+        sum = xsimd::fma(samples, Floats(down[i]), sum);
       }
       store(sums + x, sum);
     });
@@ -98,6 +100,10 @@ class Shrink {
         return packed_.run<uint16_t>(frame_, 0, {third, second, first}, 1.f / 65535);
       case UNHAZE_RGB8:
         return packed_.run<uint8_t>(frame_, 0, {first, second, third}, 1.f / 255);
+      case UNHAZE_PLANAR8:
+        return planar_rgb<uint8_t>(picture);
+      case UNHAZE_PLANAR_FLOAT:
+        return planar_rgb<float>(picture);
       case UNHAZE_NV12:
         luma_.run<uint8_t>(frame_, 0, {first}, 1);
         chroma_pairs_.run<uint8_t>(frame_, 1, {second, third}, 1);
@@ -112,6 +118,12 @@ class Shrink {
   }
 
  private:
+  template <typename T>
+  void planar_rgb(float* picture) {
+    for (int c = 0; c < 3; ++c)
+      luma_.run<T>(frame_, c, {picture + c * pixels_}, 1 / kFormats[frame_.layout].peak);
+  }
+
   template <typename T>
   void planar(float* y, float* u, float* v) {
     luma_.run<T>(frame_, 0, {y}, 1);

@@ -28,12 +28,12 @@ UNHAZE_API unhaze_status unhaze_cpu_fit(int64_t height, int64_t width, int32_t r
                                         const float* hazy, const float* output, float* gain, float* offset,
                                         void* workspace);
 
-/* Enlarges maps of height x width to the size of `source`, and applies them. `target` has the same size and
- * layout, and does not overlap it. */
-UNHAZE_API size_t unhaze_cpu_apply_workspace(int64_t height, int64_t width, const unhaze_frame* source);
-UNHAZE_API unhaze_status unhaze_cpu_apply(int64_t height, int64_t width, const unhaze_frame* source,
-                                          const unhaze_frame* target, const float* gain, const float* offset,
-                                          float strength, void* workspace);
+/* Enlarges maps to the size of `source`, and applies them. `target` has the same size and layout, and does
+ * not overlap it. */
+UNHAZE_API size_t unhaze_cpu_apply_workspace(const unhaze_maps* maps, const unhaze_frame* source);
+UNHAZE_API unhaze_status unhaze_cpu_apply(const unhaze_maps* maps, const unhaze_frame* source,
+                                          const unhaze_frame* target, const unhaze_formula* formula,
+                                          void* workspace);
 
 /* The modules of unhaze_fused.h, in FP32 and for any number of channels. */
 typedef enum {

@@ -5,7 +5,6 @@
 
 namespace unhaze {
 
-constexpr int kMapChannels = 6;
 constexpr int kFramesPerLaunch = 16;  // their descriptions travel in the 4 KB of a kernel's parameters
 
 inline unhaze_status check_pictures(int64_t count, int64_t height, int64_t width) {
@@ -15,7 +14,6 @@ inline unhaze_status check_pictures(int64_t count, int64_t height, int64_t width
 
 __host__ __device__ inline bool is_yuv(int layout) { return layout == UNHAZE_I420 || layout == UNHAZE_NV12; }
 
-// These kernels have fewer layouts than the CPU's, and read pairs of bytes.
 inline unhaze_status check_frame(const unhaze_frame& frame) {
   UNHAZE_TRY(check_frame(&frame, UNHAZE_BGR16));
   const int alignment = frame.layout == UNHAZE_BGR8 ? 1 : 2;

@@ -7,14 +7,14 @@
 namespace unhaze {
 namespace {
 
-// A tile, in chroma samples. Luma's offset is enlarged from chroma's size, so it needs a border of one.
+// A tile, in chroma samples. Plain maps enlarge luma's offset from chroma's size, so it has a border of one.
 constexpr int kThreads = 128, kColumns = kThreads - 2, kRows = 16;
 
 using Pair = Vector<uint8_t, 2>;
 
 // In shared memory, with a column for each thread. Rows at chroma's size start at the border.
 struct Tile {
-  float offsets[kRows + 2][kThreads];  // all of the new luma but the term of its own gain
+  float offsets[kRows + 2][kThreads];  // all of luma's change but the term of its own gain
   Pair chroma[kRows + 2][kThreads];
   Pair luma[2 * kRows][kThreads];
 };
@@ -27,12 +27,12 @@ struct Planes {
 struct Job {
   unhaze_frame source;
   Planes target;
-  const float* maps;
+  unhaze_maps maps;
 };
 
 struct Jobs {
   Job at[kFramesPerLaunch];
-  int map_height, map_width;
+  unhaze_formula formula;
 };
 
 // The two cells of the maps on either side of a pixel's centre.
@@ -54,51 +54,85 @@ struct Axis {
   }
 };
 
-// The first N channels of the maps, enlarged to width x height, down the column x.
+// Where a cell's values lie among those that `cell_of` gives.
+enum { kGains = 0, kOffsets = 3, kLumaGain = 6, kTerms };
+
+template <int N>
+struct Terms {
+  float at[N];
+};
+
+__device__ __forceinline__ Terms<kTerms> cell_of(const unhaze_maps& maps, int index) {
+  const int plane = maps.height * maps.width;
+  Terms<kTerms> cell;
+#pragma unroll
+  for (int c = 0; c < 3; ++c) {
+    cell.at[kGains + c] = maps.gain[(maps.luma_gain ? 0 : c) * plane + index];
+    cell.at[kOffsets + c] = maps.offset[c * plane + index];
+  }
+  cell.at[kLumaGain] = maps.luma_gain ? maps.luma_gain[index] : 0.f;
+  return cell;
+}
+
+// N terms of the maps, enlarged to width x height, down the column x.
 template <int N>
 class Column {
  public:
-  __device__ Column(const Jobs& jobs, const Job& job, int x, int width, int height)
-      : maps_(job.maps),
-        pitch_(jobs.map_width * kMapChannels),
-        across_(Axis(jobs.map_width, width)[x]),
-        down_(jobs.map_height, height) {}
+  __device__ Column(const unhaze_maps& maps, int x, int width, int height)
+      : pitch_(maps.width), across_(Axis(maps.width, width)[x]), down_(maps.height, height) {}
 
-  __device__ __forceinline__ Vector<float, N> at(int y) {
+  // `terms_of` gives them for the index of a cell.
+  template <typename Read>
+  __device__ __forceinline__ Terms<N> at(int y, Read terms_of) {
     const Taps taps = down_[y];
+    const auto read = [&](int row) {
+      return between(terms_of(row * pitch_ + across_.first), terms_of(row * pitch_ + across_.second),
+                     across_.share);
+    };
     if (taps.first != top_row_) {
       top_ = taps.first == bottom_row_ ? bottom_ : read(taps.first);
       bottom_ = read(taps.second);
       top_row_ = taps.first;
       bottom_row_ = taps.second;
     }
-    Vector<float, N> values;
-#pragma unroll
-    for (int c = 0; c < N; ++c) values[c] = interpolate(top_[c], bottom_[c], taps.share);
-    return values;
+    return between(top_, bottom_, taps.share);
   }
 
  private:
-  __device__ __forceinline__ Vector<float, N> read(int row) const {
-    const float* cells = maps_ + row * pitch_;
-    Vector<float, N> values;
+  static __device__ __forceinline__ Terms<N> between(Terms<N> a, const Terms<N>& b, float share) {
 #pragma unroll
-    for (int c = 0; c < N; c += 2) {
-      const auto left = load<2>(cells + across_.first * kMapChannels + c);
-      const auto right = load<2>(cells + across_.second * kMapChannels + c);
-      values[c] = interpolate(left[0], right[0], across_.share);
-      values[c + 1] = interpolate(left[1], right[1], across_.share);
-    }
-    return values;
+    for (int i = 0; i < N; ++i) a.at[i] = interpolate(a.at[i], b.at[i], share);
+    return a;
   }
 
-  const float* maps_;
   int pitch_;
   Taps across_;
   Axis down_;
   int top_row_ = -1, bottom_row_ = -1;
-  Vector<float, N> top_{}, bottom_{};
+  Terms<N> top_{}, bottom_{};
 };
+
+// Luma's change, from the one that it would have without limits. Luma is from 0 to 1, here and in `fade`.
+__device__ __forceinline__ float limited(const unhaze_formula& formula, float tone, float luma,
+                                         float linear) {
+  const float y = clip(luma, 1.f), room = 1.f - y;
+  const float step =
+      fminf(fmaxf(linear, -fminf(formula.toe * y, formula.white * room)), formula.shoulder * room);
+  return step + tone * (y + step) * (room - step);
+}
+
+// The share of colour's change that is kept.
+__device__ __forceinline__ float fade(const unhaze_formula& formula, float luma) {
+  return clip(formula.fade * (1.f - luma), 1.f);
+}
+
+__device__ __forceinline__ float dot(const float* a, const float* b) {
+  return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+}
+
+__device__ __forceinline__ float luma_of(const unhaze_frame& frame, float level) {
+  return (level - frame.to_yuv[0][3]) * frame.to_rgb[0][0];
+}
 
 template <typename T>
 __device__ __forceinline__ T to_level(float value) {
@@ -129,47 +163,56 @@ __device__ void apply_chroma(const Jobs& jobs, const Job& job, int x, int top, b
   const int height = frame.height / 2, own = threadIdx.x;
   const auto new_u = yuv_channel(job.target, frame.layout, 1),
              new_v = yuv_channel(job.target, frame.layout, 2);
-  Column<kMapChannels> column(jobs, job, x, frame.width / 2, height);
+  Column<kTerms> column(job.maps, x, frame.width / 2, height);
 
   for (int row = -1; row <= kRows && top + row <= height; ++row) {
     const int y = min(max(top + row, 0), height - 1);
     const Pair uv = tile.chroma[row + 1][own];
-    const auto maps = column.at(y);
-    float rgb[3];
+    const auto maps = column.at(y, [&](int index) { return cell_of(job.maps, index); });
+    float change[3];
 #pragma unroll
-    for (int c = 0; c < 3; ++c) rgb[c] = maps[c] * affine(frame.to_rgb[c], 0.f, uv[0], uv[1]) + maps[3 + c];
-    tile.offsets[row + 1][own] = affine(frame.to_yuv[0], rgb[0], rgb[1], rgb[2]);
+    for (int c = 0; c < 3; ++c) {
+      change[c] = maps.at[kGains + c] * affine(frame.to_rgb[c], 0.f, uv[0], uv[1]) + maps.at[kOffsets + c];
+    }
+    tile.offsets[row + 1][own] = dot(frame.to_yuv[0], change);
     if (!owned || y != top + row || row < 0 || row == kRows) continue;
 
     const Pair upper = tile.luma[2 * row][own], lower = tile.luma[2 * row + 1][own];
-    const float mean = float((upper[0] + upper[1] + lower[0] + lower[1] + 2) / 4);
+    const float mean = 0.25f * float(upper[0] + upper[1] + lower[0] + lower[1]);
 #pragma unroll
-    for (int c = 0; c < 3; ++c) rgb[c] += maps[c] * frame.to_rgb[c][0] * mean;
-    new_u(x, y) = to_level<uint8_t>(affine(frame.to_yuv[1], rgb[0], rgb[1], rgb[2]));
-    new_v(x, y) = to_level<uint8_t>(affine(frame.to_yuv[2], rgb[0], rgb[1], rgb[2]));
+    for (int c = 0; c < 3; ++c) change[c] += maps.at[kGains + c] * frame.to_rgb[c][0] * mean;
+    const float share =
+        job.maps.strength * (job.maps.luma_gain ? fade(jobs.formula, luma_of(frame, mean)) : 1.f);
+    new_u(x, y) = to_level<uint8_t>(float(uv[0]) + share * dot(frame.to_yuv[1], change));
+    new_v(x, y) = to_level<uint8_t>(float(uv[1]) + share * dot(frame.to_yuv[2], change));
   }
 }
 
 __device__ void apply_luma(const Jobs& jobs, const Job& job, int x, int top, const Tile& tile) {
   const unhaze_frame& frame = job.source;
   const auto new_y = yuv_channel(job.target, frame.layout, 0);
-  Column<4> columns[] = {{jobs, job, 2 * x, frame.width, frame.height},
-                         {jobs, job, 2 * x + 1, frame.width, frame.height}};
-  float shares[3];
-#pragma unroll
-  for (int c = 0; c < 3; ++c) shares[c] = frame.to_yuv[0][c] * frame.to_rgb[c][0];
+  Column<2> columns[] = {{job.maps, 2 * x, frame.width, frame.height},
+                         {job.maps, 2 * x + 1, frame.width, frame.height}};
+  const float per_level = frame.to_rgb[0][0], span = 1.f / per_level;
+  const auto gain_and_offset = [&](int index) {
+    const auto cell = cell_of(job.maps, index);
+    return Terms<2>{{per_level * dot(frame.to_yuv[0], cell.at + kGains) + cell.at[kLumaGain],
+                     per_level * dot(frame.to_yuv[0], cell.at + kOffsets)}};
+  };
 
   for (int row = 0; row < 2 * kRows && 2 * top + row < frame.height; ++row) {
     const float* near = &tile.offsets[row / 2 + 1][threadIdx.x];
     const float* far = &tile.offsets[row / 2 + row % 2 * 2][threadIdx.x];
-    const float middle = interpolate(near[0], far[0], 0.25f);
+    const auto down = [&](int at) { return interpolate(near[at], far[at], 0.25f); };
     Pair pair = tile.luma[row][threadIdx.x];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      const float beside = interpolate(near[2 * side - 1], far[2 * side - 1], 0.25f);
-      const auto gains = columns[side].at(2 * top + row);
-      const float gain = shares[0] * gains[0] + shares[1] * gains[1] + shares[2] * gains[2];
-      pair[side] = to_level<uint8_t>(gain * float(pair[side]) + interpolate(middle, beside, 0.25f));
+      const Terms<2> terms = columns[side].at(2 * top + row, gain_and_offset);
+      const float level = pair[side], luma = luma_of(frame, level), gain = terms.at[0];
+      const float change = job.maps.luma_gain
+                               ? span * limited(jobs.formula, job.maps.tone, luma, gain * luma + terms.at[1])
+                               : gain * level + interpolate(down(0), down(2 * side - 1), 0.25f);
+      pair[side] = to_level<uint8_t>(level + job.maps.strength * change);
     }
     pair_at(new_y, x, 2 * top + row) = pair;
   }
@@ -192,13 +235,25 @@ __global__ __launch_bounds__(kThreads) void apply_yuv(const __grid_constant__ Jo
 
 template <typename T>
 __device__ void apply_bgr_column(const Jobs& jobs, const Job& job, int x, int top) {
-  Column<kMapChannels> column(jobs, job, x, job.source.width, job.source.height);
+  const unhaze_formula& formula = jobs.formula;
+  Column<kTerms> column(job.maps, x, job.source.width, job.source.height);
   for (int y = top; y < min(top + kRows, job.source.height); ++y) {
-    const auto maps = column.at(y);
+    const auto maps = column.at(y, [&](int index) { return cell_of(job.maps, index); });
+    float rgb[3], change[3];
 #pragma unroll
     for (int c = 0; c < 3; ++c) {
-      const float value = maps[c] * float(rgb_channel<T>(job.source, c)(x, y)) + maps[3 + c] * kPeak<T>;
-      rgb_channel<T>(job.target, c)(x, y) = to_level<T>(value);
+      rgb[c] = float(rgb_channel<T>(job.source, c)(x, y)) * (1.f / kPeak<T>);
+      change[c] = maps.at[kGains + c] * rgb[c] + maps.at[kOffsets + c];
+    }
+    if (job.maps.luma_gain) {
+      const float luma = dot(formula.luma, rgb), linear = dot(formula.luma, change);
+      const float step = limited(formula, job.maps.tone, luma, linear + maps.at[kLumaGain] * luma);
+#pragma unroll
+      for (int c = 0; c < 3; ++c) change[c] = step + (change[c] - linear) * fade(formula, luma);
+    }
+#pragma unroll
+    for (int c = 0; c < 3; ++c) {
+      rgb_channel<T>(job.target, c)(x, y) = to_level<T>(kPeak<T> * (rgb[c] + job.maps.strength * change[c]));
     }
   }
 }
@@ -225,8 +280,9 @@ unhaze_status launch_jobs(const Jobs& jobs, int count, unhaze_stream stream) {
   return bgr.x ? launch(apply_bgr, bgr, kThreads, 0, stream, jobs) : UNHAZE_OK;
 }
 
-unhaze_status check_job(const float* maps, const unhaze_frame& source, const unhaze_frame& target) {
-  UNHAZE_TRY(check_pointers({maps}, 2 * sizeof(float)));
+unhaze_status check_job(const unhaze_maps& maps, const unhaze_frame& source, const unhaze_frame& target) {
+  UNHAZE_TRY(check_pictures(1, maps.height, maps.width));
+  UNHAZE_TRY(check_pointers({maps.gain, maps.offset}, sizeof(float)));
   UNHAZE_TRY(check_frame(source));
   UNHAZE_TRY(check_frame(target));
   if (source.layout != target.layout || source.width != target.width || source.height != target.height) {
@@ -241,15 +297,15 @@ unhaze_status check_job(const float* maps, const unhaze_frame& source, const unh
 
 using namespace unhaze;
 
-unhaze_status unhaze_apply_maps(int64_t count, int64_t height, int64_t width, const float* const* maps,
-                                const unhaze_frame* sources, const unhaze_frame* targets,
+unhaze_status unhaze_apply_maps(int64_t count, const unhaze_maps* maps, const unhaze_frame* sources,
+                                const unhaze_frame* targets, const unhaze_formula* formula,
                                 unhaze_stream stream) {
-  UNHAZE_TRY(check_pictures(count, height, width));
-  UNHAZE_TRY(check_pointers({maps, sources, targets}));
+  UNHAZE_TRY(check_sizes({count}));
+  UNHAZE_TRY(check_pointers({maps, sources, targets, formula}));
   for (int64_t i = 0; i < count; ++i) UNHAZE_TRY(check_job(maps[i], sources[i], targets[i]));
   for (int64_t done = 0; done < count; done += kFramesPerLaunch) {
     const int batch = int(std::min<int64_t>(kFramesPerLaunch, count - done));
-    Jobs jobs{{}, int(height), int(width)};
+    Jobs jobs{{}, *formula};
     for (int i = 0; i < batch; ++i) {
       jobs.at[i].source = sources[done + i];
       jobs.at[i].maps = maps[done + i];

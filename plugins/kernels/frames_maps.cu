@@ -6,6 +6,7 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kMaxRadius = 64;
+constexpr int kMapChannels = 6;
 
 // The pixels around one pixel of a batch, with the borders repeated.
 struct Window {

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 from tests.kernels.fences import fenced
+from tests.picture.made_maps import airlight_maps
 from unhaze.base.info import Size
 from unhaze.kernels import KernelError, cpu
 from unhaze.picture.accelerators.cpu import NumpySteps, VectorSteps
+from unhaze.picture.apply import apply
+from unhaze.picture.arrays import NUMPY
 from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, Layout, to_bgr
 from unhaze.picture.maps import Maps
 
@@ -57,6 +60,11 @@ def strong_maps(width, height):
     return maps_of(np.float32(gain), np.float32((1 - gain) * rng.uniform(0.3, 0.7, gain.shape)))
 
 
+@pytest.fixture(params=[strong_maps, airlight_maps])
+def make_maps(request):
+    return request.param
+
+
 def assert_within_a_level(found, expected):
     assert found.layout == expected.layout
     for ours, theirs in zip(found.planes, expected.planes, strict=True):
@@ -71,10 +79,10 @@ def test_shrink(steps, layout):
             np.testing.assert_allclose(steps.shrink(frame, small), REFERENCE.shrink(frame, small), atol=2e-5)
 
 
-def test_apply(steps, layout):
+def test_apply(steps, layout, make_maps):
     for seed, size in enumerate(SIZES):
         frame = noise(layout, *size, seed)
-        for maps, strength in zip((strong_maps(*small) for small in MAP_SIZES), (1, 0.6, 1), strict=True):
+        for maps, strength in zip((make_maps(*small) for small in MAP_SIZES), (1, 0.6, 1), strict=True):
             assert_within_a_level(steps.apply(maps, frame, strength), REFERENCE.apply(maps, frame, strength))
 
 
@@ -90,8 +98,56 @@ def test_gains_around_the_end_of_fixed_point(steps, strongest, pivot):
         assert_within_a_level(steps.apply(maps, frame), REFERENCE.apply(maps, frame))
 
 
-def test_fixed_point_does_not_shift_the_levels(steps):
-    frame, maps = noise(Layout.I420, 200, 150), strong_maps(6, 5).scaled(0.1)
+@pytest.mark.parametrize("strongest", [8, 12.9, 13.1, 15.9, 16.1, 40])
+@pytest.mark.parametrize("layout", [Layout.I420, Layout.BGR8], ids=lambda layout: layout.name)
+def test_faint_detail_under_the_airlight_heads_strongest_gains(steps, layout, strongest):
+    """Noise would meet the limits nearly everywhere, and they would hide the gain's errors."""
+    for level, tone, strength in [(30, 0.8, 1), (128, -0.8, 0.7), (200, 0.8, 1), (232, -0.8, 1)]:
+        frame = noise(layout, 90, 40)
+        for plane, middle in zip(frame.planes, (level, 128, 128), strict=False):
+            plane[...] = middle - 12 + plane % 25
+        maps = airlight_maps(6, 5, strongest, pivot=level / 255, tone=tone)
+        assert_within_a_level(steps.apply(maps, frame, strength), REFERENCE.apply(maps, frame, strength))
+
+
+def test_no_maps_and_no_strength_change_nothing(steps, layout, make_maps):
+    frame, maps = noise(layout, 67, 45), make_maps(6, 5)
+    for result in (steps.apply(maps.scaled(0), frame), steps.apply(maps, frame, 0)):
+        assert all(map(np.array_equal, result.planes, frame.planes))
+
+
+@pytest.mark.parametrize("full_range", [False, True])
+def test_yuv_is_corrected_as_its_rgb_is(full_range):
+    y, u, v = noise(Layout.I420, 60, 40).planes
+    # One colour, so that subsampling loses nothing, and far from white, so that nothing fades.
+    frame = Frame((70 + y // 2, u * 0 + 120, v * 0 + 135), Colour(BT601, full_range))
+    maps = airlight_maps(3, 2, strongest=1)
+    through_rgb = REFERENCE.apply(maps, frame.with_planes(to_bgr(frame)), 0.8).planes[0]
+    difference = to_bgr(REFERENCE.apply(maps, frame, 0.8)).astype(int) - through_rgb
+    assert np.abs(difference).max() <= 3
+    assert np.abs(difference).mean() < 0.7
+
+
+@pytest.mark.parametrize(("dtype", "peak", "tolerance"), [(np.uint8, 255, 1.5), (np.float32, 1, 1e-4)])
+def test_planes(steps, make_maps, dtype, peak, tolerance):
+    rng = np.random.default_rng(0)
+    for width, height in SIZES:
+        rgb, target = ([fenced((height, width), dtype, 4 * c) for c in range(3)] for _ in range(2))
+        for plane in rgb:
+            plane[...] = peak * rng.uniform(-0.1, 1.1, plane.shape).clip(*(0, 1) if peak > 1 else (-1, 2))
+        maps, floats = make_maps(6, 5), np.float32([rgb]) / peak
+        steps.apply_planes(maps, rgb, target, 0.9)
+        np.testing.assert_allclose(
+            [target], peak * apply(maps, floats, 0.9).clip(0, 1), rtol=0, atol=tolerance
+        )
+        np.testing.assert_allclose(
+            steps.shrink_planes(rgb, Size(6, 5)), NUMPY.shrink(floats, Size(6, 5)), atol=2e-5
+        )
+
+
+@pytest.mark.parametrize("layout", [Layout.I420, Layout.BGR8], ids=lambda layout: layout.name)
+def test_fixed_point_does_not_shift_the_levels(steps, layout, make_maps):
+    frame, maps = noise(layout, 200, 150), make_maps(6, 5).scaled(0.1)
     for ours, theirs in zip(
         steps.apply(maps, frame).planes, REFERENCE.apply(maps, frame).planes, strict=True
     ):
@@ -99,14 +155,15 @@ def test_fixed_point_does_not_shift_the_levels(steps):
         assert np.mean(ours != theirs) < 0.08
 
 
-def test_apply_at_the_widest(steps):
-    frame, maps = noise(Layout.I420, 4096, 2), strong_maps(128, 2)
+@pytest.mark.parametrize(("layout", "width"), [(Layout.I420, 4096), (Layout.BGR8, 8192)])
+def test_apply_at_the_widest(steps, make_maps, layout, width):
+    frame, maps = noise(layout, width, 2), make_maps(128, 2)
     assert_within_a_level(steps.apply(maps, frame), REFERENCE.apply(maps, frame))
 
 
-def test_apply_writes_only_its_target(steps, layout, monkeypatch):
+def test_apply_writes_only_its_target(steps, layout, make_maps, monkeypatch):
     for seed, size in enumerate(SIZES):
-        frame, target, maps = noise(layout, *size, seed), noise(layout, *size, seed), strong_maps(6, 5)
+        frame, target, maps = noise(layout, *size, seed), noise(layout, *size, seed), make_maps(6, 5)
         expected = steps.apply(maps, frame)
         with monkeypatch.context() as patch:
             patch.setattr(Frame, "empty_like", lambda _, target=target: target)
@@ -116,8 +173,8 @@ def test_apply_writes_only_its_target(steps, layout, monkeypatch):
             assert not plane.base[: -mmap.PAGESIZE].any()
 
 
-def test_no_step_passes_its_workspace_or_reads_what_was_there(steps, layout, monkeypatch):
-    frame, maps = noise(layout, 67, 45), strong_maps(24, 37)
+def test_no_step_passes_its_workspace_or_reads_what_was_there(steps, layout, make_maps, monkeypatch):
+    frame, maps = noise(layout, 67, 45), make_maps(24, 37)
 
     def results():
         picture = steps.shrink(frame, Size(21, 13))
@@ -141,8 +198,8 @@ def test_any_view_of_an_array_is_its_copy(steps, view):
     assert np.array_equal(steps.shrink(frame, Size(8, 8)), steps.shrink(copy, Size(8, 8)))
 
 
-def test_the_layouts_show_the_same_picture(steps):
-    yuv, maps = noise(Layout.I420, 20, 12), strong_maps(6, 5)
+def test_the_layouts_show_the_same_picture(steps, make_maps):
+    yuv, maps = noise(Layout.I420, 20, 12), make_maps(6, 5)
     y, u, v = yuv.planes
     deep = yuv.with_planes(*(plane.astype(np.uint16) << 2 for plane in yuv.planes))
     for other in (yuv.with_planes(y, np.dstack([u, v])), deep):

@@ -1,7 +1,9 @@
 """What maps do to a pixel. The kernels in `accelerators` are tested against this."""
 
+from collections.abc import Sequence
+
 from unhaze.picture.arrays import Array, Window, namespace, size_of
-from unhaze.picture.colour import luma, transform
+from unhaze.picture.colour import LUMA, transform, weighted
 from unhaze.picture.maps import Maps
 
 # The share of its way to black, and to white, that a pixel may be moved.
@@ -12,19 +14,20 @@ WHITE = 4.0
 FADE = 8.0
 
 
-def change_of(rgb: Array, maps: Maps) -> Array:
+def change_of(rgb: Array, maps: Maps, shares: Sequence[float] = LUMA) -> Array:
     """What is added to each pixel at full strength, by maps of the same size.
 
-    Saved weights depend on this formula and its constants.
+    `shares` are those of R, G and B in luma. Saved weights depend on this formula and its constants.
     """
     change = rgb * maps.gain
     change += maps.offset
     if maps.tone is None:
         return change
     xp = namespace(rgb)
-    y, linear = xp.clip(luma(rgb), 0, 1), luma(change)
+    luma, linear = weighted(rgb, shares), weighted(change, shares)
+    y = xp.clip(luma, 0, 1)
     room = 1 - y
-    step = xp.maximum(linear + maps.luma_gain * y, -xp.minimum(y * TOE, room * WHITE))
+    step = xp.maximum(linear + maps.luma_gain * luma, -xp.minimum(y * TOE, room * WHITE))
     step = xp.minimum(step, room * SHOULDER)
     step = step + maps.tone * (y + step) * (room - step)
     fade = xp.minimum(room * FADE, 1)
@@ -54,16 +57,20 @@ def apply(maps: Maps, rgb: Array, strength: Array = 1.0, window: Window | None =
 def apply_yuv(
     maps: Maps, y: Array, uv: Array, to_rgb: Array, to_yuv: Array, strength: Array
 ) -> tuple[Array, Array]:
-    """`apply` for the levels of 4:2:0, with all but luma's own part at the size of chroma.
+    """`apply` for the levels of 4:2:0, with the frame's own Y as luma.
 
     Colours that leave the RGB cube are kept, since a player clips them just as the RGB path does.
     """
     xp, linear = namespace(y), to_yuv[:3] * [1, 1, 1, 0]
+    shares = (to_yuv[0, :3] / to_yuv[0, :3].sum()).tolist()
 
     def change(y: Array, chroma: Array) -> Array:
         rgb = transform(xp.concat([y, chroma], 1), to_rgb)
-        return transform(change_of(rgb, enlarged(maps, rgb)), linear) * strength
+        return transform(change_of(rgb, enlarged(maps, rgb), shares), linear) * strength
 
-    mean, no_chroma = xp.floor(xp.shrink(y, size_of(uv)) + 0.5), xp.concat([y * 0] * 2, 1)
-    own = change(y, no_chroma)[:, :1] - change(y * 0, no_chroma)[:, :1]
-    return y + own + xp.enlarge(change(mean * 0, uv)[:, :1], size_of(y)), uv + change(mean, uv)[:, 1:]
+    mean, grey = xp.shrink(y, size_of(uv)), xp.concat([y * 0 + float(to_yuv[1, 3])] * 2, 1)
+    step = change(y, grey)[:, :1]
+    if maps.tone is None:
+        # A gain for each colour lets chroma change luma. All but luma's own part is found at chroma's size.
+        step += xp.enlarge(change(mean * 0, uv)[:, :1], size_of(y)) - change(y * 0, grey)[:, :1]
+    return y + step, uv + change(mean, uv)[:, 1:]

@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 
 from tests.doubles.graphs import INFO, SIZE, darken
 from tests.kernels.builds import cuda_library
+from tests.picture.made_maps import airlight_maps
 from tests.runtime.fakes import FakeBackend
 from unhaze import kernels
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Size
+from unhaze.picture.accelerators.cpu import NumpySteps
 from unhaze.picture.accelerators.device_frames import DeviceFrame, allocate_like, download, upload
 from unhaze.picture.accelerators.host import network_input
 from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, Layout
@@ -126,6 +128,17 @@ def test_cameras_of_mixed_formats_share_a_batch(library, batch):
 
 def test_strength_is_as_on_the_cpu(library):
     assert_correctors_agree(gpu_backend(), library, [make_frame("yuv", 64, 48)], strength=0.3)
+
+
+@pytest.mark.parametrize("kind", ["yuv", "bgr8", "bgr16"])
+def test_the_airlight_heads_maps_are_applied_as_on_the_cpu(library, kind, monkeypatch):
+    cases = [((2, 2), (16, 16), 1), ((254, 34), (16, 16), 0.6), ((300, 70), (5, 3), 1), ((40, 30), (1, 1), 1)]
+    with GpuCorrector(gpu_backend(), library) as gpu:
+        monkeypatch.setattr(gpu, "_cpu", None)
+        for seed, (size, cells, strength) in enumerate(cases):
+            frame = make_frame(kind, *size, colour=Colour((BT601, BT709)[seed % 2], full_range=seed > 1))
+            maps = airlight_maps(*cells)
+            assert_same(gpu.apply(maps, frame, strength), NumpySteps().apply(maps, frame, strength))
 
 
 def test_a_stream_is_smoothed_cut_and_measured_as_on_the_cpu(library):

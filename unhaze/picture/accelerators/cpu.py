@@ -1,13 +1,22 @@
 """Shrink, fit and apply for a frame in host memory: by the CPU's vector kernels, or by their definitions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from unhaze.base.info import Size
 from unhaze.kernels import cpu
-from unhaze.picture.accelerators.native import FrameStruct, frame_struct
+from unhaze.picture.accelerators.native import (
+    FORMULA,
+    PLANAR,
+    FrameStruct,
+    frame_struct,
+    maps_struct,
+    planes_of,
+)
 from unhaze.picture.apply import apply, apply_yuv
 from unhaze.picture.arrays import Array
-from unhaze.picture.frames.frame import Floats, Frame, Layout, Plane, shrink, to_bgr, to_yuv
+from unhaze.picture.frames.frame import Floats, Frame, Layout, Plane, shrink
 from unhaze.picture.maps import Maps, fit
 
 
@@ -23,11 +32,6 @@ class NumpySteps:
         def levels(values: Floats) -> Plane:
             return values.clip(0, frame.peak).round().astype(frame.planes[0].dtype, order="C")
 
-        if frame.is_yuv and maps.tone is not None:
-            result = to_yuv(self.apply(maps, frame.with_planes(to_bgr(frame)), strength))
-            return frame.with_planes(
-                result[0], *([np.dstack(result[1:])] if frame.layout == Layout.NV12 else result[1:])
-            )
         if not frame.is_yuv:
             order = slice(None, None, 1 if frame.rgb else -1)
             rgb = frame.planes[0].transpose(2, 0, 1)[None, order] / np.float32(frame.peak)
@@ -47,9 +51,12 @@ class VectorSteps:
         self._library = library
 
     def shrink(self, frame: Frame, size: Size) -> Array:
-        frame, picture = _with_packed_rows(frame), np.empty((1, 3, size.height, size.width), np.float32)
-        self._call("cpu_shrink", (size.height, size.width, _struct(frame)), picture)
-        return picture
+        frame = _with_packed_rows(frame)
+        return self._shrink(_struct(frame), size)
+
+    def shrink_planes(self, rgb: Sequence[Plane], size: Size) -> Array:
+        """`shrink` for planes R, G and B, of a type in `PLANAR` and with `has_packed_rows`."""
+        return self._shrink(_planar_struct(rgb), size)
 
     def fit(self, hazy: Array, output: Array, radius: int, eps: float) -> Maps:
         if hazy.shape != output.shape:
@@ -59,14 +66,24 @@ class VectorSteps:
         return Maps(gain, offset)
 
     def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
-        if maps.tone is not None:
-            return NumpySteps().apply(maps, frame, strength)
         frame, result = _with_packed_rows(frame), frame.empty_like()
-        gain, offset = _floats(maps.gain), _floats(maps.offset)
-        if gain.shape != offset.shape:
-            gain = _floats(np.broadcast_to(gain, offset.shape))
-        self._call("cpu_apply", (*gain.shape[2:], _struct(frame)), _struct(result), gain, offset, strength)
+        self._apply(maps, _struct(frame), _struct(result), strength)
         return result
+
+    def apply_planes(
+        self, maps: Maps, rgb: Sequence[Plane], target: Sequence[Plane], strength: float
+    ) -> None:
+        """`apply` for such planes. Floats are clipped, but not rounded."""
+        self._apply(maps, _planar_struct(rgb), _planar_struct(target), strength)
+
+    def _shrink(self, source: FrameStruct, size: Size) -> Array:
+        picture = np.empty((1, 3, size.height, size.width), np.float32)
+        self._call("cpu_shrink", (size.height, size.width, source), picture)
+        return picture
+
+    def _apply(self, maps: Maps, source: FrameStruct, target: FrameStruct, strength: float) -> None:
+        planes = planes_of(maps)
+        self._call("cpu_apply", (maps_struct(maps, planes.ctypes.data, strength), source), target, FORMULA)
 
     def _call(self, name: str, leading: tuple[object, ...], *others: object) -> None:
         workspace = np.empty(self._library.workspace_size(name, *leading), np.uint8)
@@ -78,18 +95,25 @@ def cpu_steps() -> VectorSteps | NumpySteps:
     return VectorSteps(library) if library else NumpySteps()
 
 
-def _struct(frame: Frame) -> FrameStruct:
-    planes = [(plane.ctypes.data, plane.strides[0]) for plane in frame.planes]
-    return frame_struct(frame.layout, frame.size, planes, frame.rgb_to_yuv)
+def has_packed_rows(plane: Plane) -> bool:
+    """The kernels take padded rows, such as a decoder's or a crop's, but no gaps within a row."""
+    return plane[0].flags.c_contiguous and plane[0].nbytes <= plane.strides[0] < 1 << 31
 
 
 def _with_packed_rows(frame: Frame) -> Frame:
-    """The kernels take padded rows, such as a decoder's or a crop's, but no gaps within a row."""
+    return frame.with_planes(*(plane if has_packed_rows(plane) else plane.copy() for plane in frame.planes))
 
-    def usable(plane: Plane) -> bool:
-        return plane[0].flags.c_contiguous and plane[0].nbytes <= plane.strides[0] < 1 << 31
 
-    return frame.with_planes(*(plane if usable(plane) else plane.copy() for plane in frame.planes))
+def _struct(frame: Frame) -> FrameStruct:
+    return frame_struct(frame.layout, frame.size, _places(frame.planes), frame.rgb_to_yuv)
+
+
+def _planar_struct(rgb: Sequence[Plane]) -> FrameStruct:
+    return frame_struct(PLANAR[rgb[0].dtype], Size(*rgb[0].shape[::-1]), _places(rgb), np.eye(4))
+
+
+def _places(planes: Sequence[Plane]) -> list[tuple[int, int]]:
+    return [(plane.ctypes.data, plane.strides[0]) for plane in planes]
 
 
 def _floats(array: Array) -> Floats:

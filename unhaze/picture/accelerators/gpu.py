@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from unhaze.base.info import InferenceSettings, Size
 from unhaze.kernels import Library
-from unhaze.kernels.device import Buffer, Device, PinnedBuffer, Stream
+from unhaze.kernels.device import Buffer, Device, Stream
 from unhaze.picture.accelerators.device_frames import DeviceFrame
+from unhaze.picture.accelerators.native import FORMULA, MapsStruct, maps_struct, planes_of
 from unhaze.picture.maps import CELL_CHANNELS, Maps, from_cells
 
+# What the fit gives for each pixel: three whole gains, then three offsets.
 MAP_CHANNELS = 6
 
 
@@ -28,11 +30,15 @@ class CapturedNetwork(NamedTuple):
     cells: Size | None = None
 
 
-class GpuSteps:
-    """Maps are buffers of FP32 (height, width, 6) at the working size: three gains, then three offsets.
+class DeviceMaps(NamedTuple):
+    """Maps with their strength. `buffer` holds what `struct` points to."""
 
-    The network has one input and one output, so all estimates that are queued at once must share a stream.
-    """
+    struct: MapsStruct
+    buffer: Buffer
+
+
+class GpuSteps:
+    """The network has one input and one output, so estimates that are queued at once must share a stream."""
 
     def __init__(
         self,
@@ -75,34 +81,26 @@ class GpuSteps:
         self._queue(stream, "fit_maps", count, *self._shape, *arguments)
         return fitted
 
-    def send(self, stream: Stream, maps: Maps, strength: float) -> Buffer:
-        staging, buffer = (
-            self._device.allocate_pinned(self._map_bytes),
-            self._device.allocate(self._map_bytes),
-        )
-        planes = self._planes(staging)
-        planes[:, :3], planes[:, 3:] = 1 + strength * maps.gain, strength * maps.offset
+    def send(self, stream: Stream, maps: Maps, strength: float) -> DeviceMaps:
+        planes = planes_of(maps)
+        staging, buffer = self._device.allocate_pinned(planes.nbytes), self._device.allocate(planes.nbytes)
+        staging.view(np.float32)[:] = planes.ravel()
         stream.copy(buffer, staging)
-        return buffer
+        return DeviceMaps(maps_struct(maps, buffer.address, strength), buffer)
 
     def apply(
         self,
         stream: Stream,
-        maps: Sequence[Buffer],
+        maps: Sequence[DeviceMaps],
         sources: Sequence[DeviceFrame],
         targets: Sequence[DeviceFrame],
     ) -> None:
         """Write each source, with its maps applied, to a target of the same size and layout."""
         if not len(maps) == len(sources) == len(targets):
             raise ValueError("each source needs its own maps and target")
-        addresses = np.array([buffer.address for buffer in maps], np.uintp)
-        self._queue(
-            stream, "apply_maps", len(maps), *self._shape, addresses, *map(_structs, (sources, targets))
-        )
+        arguments = _structs(maps), _structs(sources), _structs(targets), FORMULA
+        self._queue(stream, "apply_maps", len(maps), *arguments)
         stream.keep(*maps, *sources, *targets)
-
-    def _planes(self, staging: PinnedBuffer) -> NDArray[np.float32]:
-        return staging.view(np.float32).reshape(1, *self._shape, MAP_CHANNELS).transpose(0, 3, 1, 2)
 
     def _queue(self, stream: Stream, name: str, *arguments: object) -> None:
         stream.keep(*arguments)
@@ -110,6 +108,6 @@ class GpuSteps:
         self._library.call(name, *plain, stream.handle)
 
 
-def _structs(frames: Sequence[DeviceFrame]) -> NDArray[np.uint8]:
-    """A C array of `unhaze_frame`, copied so that it is aligned."""
-    return np.frombuffer(b"".join(bytes(frame.struct) for frame in frames), np.uint8).copy()
+def _structs(items: Sequence[DeviceFrame | DeviceMaps]) -> NDArray[np.uint8]:
+    """A C array of their structures, copied so that it is aligned."""
+    return np.frombuffer(b"".join(bytes(item.struct) for item in items), np.uint8).copy()

@@ -1,4 +1,4 @@
-"""A frame as the CPU's and the GPU's kernels take it."""
+"""Frames, maps and the formula's constants, as the CPU's and the GPU's kernels take them."""
 
 import ctypes
 from collections.abc import Sequence
@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.base.info import Size
-from unhaze.picture.frames.frame import Layout
+from unhaze.picture.apply import FADE, SHOULDER, TOE, WHITE
+from unhaze.picture.colour import LUMA
+from unhaze.picture.frames.frame import Floats
+from unhaze.picture.maps import Maps
+
+# `unhaze_formula`.
+FORMULA = (ctypes.c_float * 7)(*LUMA, TOE, WHITE, SHOULDER, FADE)
+# The values of `unhaze_layout` that no `Frame` has: planes R, G and B, of each type.
+PLANAR = {np.dtype(np.uint8): 6, np.dtype(np.float32): 7}
 
 
 class FrameStruct(ctypes.Structure):
@@ -25,8 +33,39 @@ class FrameStruct(ctypes.Structure):
     )
 
 
+class MapsStruct(ctypes.Structure):
+    """`unhaze_maps`."""
+
+    _fields_ = (
+        ("gain", ctypes.c_void_p),
+        ("offset", ctypes.c_void_p),
+        ("luma_gain", ctypes.c_void_p),
+        ("height", ctypes.c_int32),
+        ("width", ctypes.c_int32),
+        ("tone", ctypes.c_float),
+        ("strength", ctypes.c_float),
+    )
+
+
+def planes_of(maps: Maps) -> Floats:
+    """One picture's maps as (planes, height, width), for `maps_struct`."""
+    planes = np.empty((6 if maps.tone is None else 5, *maps.offset.shape[2:]), np.float32)
+    planes[:3], planes[3:] = maps.offset, maps.gain
+    if maps.tone is not None:
+        planes[4:] = maps.luma_gain
+    return planes
+
+
+def maps_struct(maps: Maps, address: int, strength: float) -> MapsStruct:
+    """`address` is where the kernel finds their `planes_of`."""
+    height, width = maps.offset.shape[2:]
+    plane = 4 * height * width
+    luma_gain, tone = (None, 0) if maps.tone is None else (address + 4 * plane, maps.tone.item())
+    return MapsStruct(address + 3 * plane, address, luma_gain, height, width, tone, strength)
+
+
 def frame_struct(
-    layout: Layout, size: Size, planes: Sequence[tuple[int, int]], rgb_to_yuv: NDArray[np.float64]
+    layout: int, size: Size, planes: Sequence[tuple[int, int]], rgb_to_yuv: NDArray[np.float64]
 ) -> FrameStruct:
     """Each plane is an address and a pitch in bytes. `rgb_to_yuv` is as in `Frame`."""
     addresses, pitches = zip(*planes, strict=True)

@@ -38,7 +38,7 @@ class GpuCorrector(CpuCorrector):
         return [maps[at] for at in range(len(subjects))]
 
     def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
-        if maps.tone is not None or not _suits_kernels(frame):
+        if not _suits_kernels(frame):
             return super().apply(maps, frame, strength)
         sources, target = self._on_device([frame]), allocate_like(self.device, frame)
         with self.device.stream() as stream:
