@@ -60,10 +60,12 @@ def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
     check_outputs([path], inputs)
 
 
-def check_outputs(paths: Iterable[Path], inputs: Iterable[str | Path], kept: Container[Path] = ()) -> None:
+def check_outputs(
+    paths: Iterable[Path], inputs: Iterable[str | Path], left_alone: Container[Path] = ()
+) -> None:
     """Refuse, before any long work, an output that cannot be written or that is one of `inputs`.
 
-    Those in `kept` will be left as they are. The drafts that a killed run left beside any are deleted.
+    Those in `left_alone` will be left as they are. The drafts that a killed run left beside any are deleted.
     """
     taken = {_identity(name) for name in inputs if os.path.exists(name)}
     swept = tried = None
@@ -74,13 +76,13 @@ def check_outputs(paths: Iterable[Path], inputs: Iterable[str | Path], kept: Con
                 raise InputError(f"{path}: is a folder; name a file to write")
             if path.exists() and _identity(path) in taken:
                 raise InputError(f"{path}: the output is also an input; choose another name")
-            if path not in kept or is_stream(path):
+            if path not in left_alone or is_stream(path):
                 _check_replaceable(path)
             folder = real(path).parent
             if folder != swept:
                 swept = folder
                 delete_stale_drafts(folder)
-            if path not in kept and folder != tried:
+            if path not in left_alone and folder != tried:
                 tried = folder
                 # A missing folder is made only with its first file. A full disk may yet be given room.
                 nearest = next(place for place in (folder, *folder.parents) if place.exists())

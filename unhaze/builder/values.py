@@ -120,8 +120,8 @@ class GraphArrays(Arrays):
         return self.node("Gather", _with(values.shape, axis, len(indices)), values, indices, axis=axis)
 
     def take_along_axis(self, values: Value, indices: Value, axis: int) -> Value:
-        places = self.node("Expand", values.shape, indices.cast(onnx.TensorProto.INT32), values.shape)
-        return self.node("GatherElements", values.shape, values, places, axis=axis)
+        expanded = self.node("Expand", values.shape, indices.cast(onnx.TensorProto.INT32), values.shape)
+        return self.node("GatherElements", values.shape, values, expanded, axis=axis)
 
     def cumulative_max(self, values: Value, axis: int, reverse: bool) -> Value:
         reach = _with((0, 0, 0, 0), 3 - axis + 2 * reverse, values.shape[axis] - 1)
@@ -138,13 +138,13 @@ class GraphArrays(Arrays):
 
     def shrink(self, pictures: Value, size: Size, window: Window | None = None) -> Value:
         """As matrix products, since TensorRT's Resize cannot average areas, nor follow a window."""
-        if size == size_of(pictures) and _is_whole(window):
+        if size == size_of(pictures) and _is_whole(window, size):
             return pictures
         columns, rows = self._matrices(self._areas, size_of(pictures), size, window)
         return self.matmul(self.matmul(rows, pictures), self.permute_dims(columns, (0, 1, 3, 2)))
 
     def enlarge(self, cells: Value, size: Size, window: Window | None = None) -> Value:
-        if size == size_of(cells) and _is_whole(window):
+        if size == size_of(cells) and _is_whole(window, size):
             return cells
         columns, rows = self._matrices(self._blends, size, size_of(cells), window)
         return self.matmul(self.permute_dims(rows, (0, 1, 3, 2)), self.matmul(cells, columns))
@@ -172,8 +172,8 @@ def _with(shape: Sequence[int], axis: int, side: int) -> tuple[int, ...]:
     return (*shape[:axis], side, *shape[axis + 1 :])
 
 
-def _is_whole(window: Window | None) -> bool:
-    return window is None or not isinstance(window.left, Value)
+def _is_whole(window: Window | None, size: Size) -> bool:
+    return window in (None, (0, 0, *size))
 
 
 namespace.register(Value, lambda value: value.xp)

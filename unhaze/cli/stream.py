@@ -47,6 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="auto (default) leaves clear air alone; manual applies --strength there too",
     )
     add(
+        "--no-denoise",
+        dest="denoise",
+        action="store_false",
+        default=None,
+        help="keep the noise that is gained",
+    )
+    add(
         "--region",
         action="append",
         dest="regions",

@@ -27,15 +27,9 @@ MAX_IDLE_BYTES = 256 << 20
 class Buffer:
     """Memory that goes back to its pool with the last reference to it."""
 
-    def __init__(self, address: int, size: int, whole: "Buffer | None" = None) -> None:
+    def __init__(self, address: int, size: int) -> None:
         self.address = address
         self.size = size
-        self._whole = whole
-
-    def split(self, count: int) -> list["Buffer"]:
-        """Equal parts, each of which keeps the whole."""
-        size = self.size // count
-        return [Buffer(self.address + index * size, size, self) for index in range(count)]
 
 
 class PinnedBuffer(Buffer):

@@ -57,7 +57,7 @@ class TorchArrays(EagerArrays):
 
     def dilate(self, mask: Tensor, left: int, top: int, right: int, bottom: int) -> Tensor:
         padded = F.pad(mask.float(), (left, right, top, bottom))
-        return F.max_pool2d(padded, (top + 1 + bottom, left + 1 + right), 1) > 0
+        return F.max_pool2d(padded, (top + 1 + bottom, left + 1 + right), 1).to(mask.dtype)
 
     def box_mean(self, pictures: Tensor, radius: int) -> Tensor:
         return self._both_ways(pictures, *(_box(side, radius, self._device) for side in size_of(pictures)))

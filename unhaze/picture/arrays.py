@@ -67,7 +67,7 @@ class Arrays(ABC):
 
     @abstractmethod
     def dilate(self, mask: Array, left: int, top: int, right: int, bottom: int) -> Array:
-        """Whether any pixel is set, from so far before each to so far after it."""
+        """The greatest pixel, from so far before each to so far after it. None may be negative."""
 
     @abstractmethod
     def box_mean(self, pictures: Array, radius: int) -> Array:
@@ -164,7 +164,8 @@ class NumpyArrays(EagerArrays):
 
     def dilate(self, mask: Array, left: int, top: int, right: int, bottom: int) -> Array:
         reach = np.ones((top + 1 + bottom, left + 1 + right), np.uint8)
-        return _each_plane(cv2.dilate, mask.view(np.uint8), reach, anchor=(left, top)).view(bool)
+        values = mask.view(np.uint8) if mask.dtype == bool else mask
+        return _each_plane(cv2.dilate, values, reach, anchor=(left, top)).view(mask.dtype)
 
     def box_mean(self, pictures: Array, radius: int) -> Array:
         return _each_plane(cv2.blur, pictures, [2 * radius + 1] * 2, borderType=cv2.BORDER_REPLICATE)

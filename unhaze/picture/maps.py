@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from unhaze.picture.arrays import PICTURE, PIXELS, Array, namespace
+from unhaze.picture.arrays import PICTURE, PIXELS, Array, namespace, size_of
+from unhaze.picture.colour import luma
 
 CELL_CHANNELS = 7
 _FINITE = 1e30
@@ -28,11 +30,21 @@ class Maps(NamedTuple):
         parts = zip(self, *others, strict=True)
         return Maps(*(None if same[0] is None else change(*same) for same in parts))
 
-    def towards(self, other: "Maps", share: Array) -> "Maps":
-        return self.each(lambda mine, theirs: mine + (theirs - mine) * share, other)
+    def towards(self, other: "Maps", share: Array, overall: Array = None) -> "Maps":
+        """`share` may vary over a few cells. `overall` is then that of the parts which are one number."""
+        share_of = _for_each_part(share, overall)
+        return self.each(lambda mine, theirs: mine + (theirs - mine) * share_of(theirs), other)
 
-    def scaled(self, factor: Array) -> "Maps":
-        return self.each(lambda part: part * factor)._replace(haze=self.haze)
+    def scaled(self, factor: Array, overall: Array = None) -> "Maps":
+        """Likewise."""
+        factor_of = _for_each_part(factor, overall)
+        return self.each(lambda part: part * factor_of(part))._replace(haze=self.haze)
+
+    def contrast(self) -> Array:
+        """How many times luma's detail gains in each cell."""
+        xp = namespace(self.gain)
+        gain = self.gain if self.gain.shape[1] == 1 else luma(self.gain)
+        return xp.maximum(gain if self.luma_gain is None else gain + self.luma_gain, 0) + 1
 
     def is_finite(self) -> Array:
         xp = namespace(self.offset)
@@ -45,6 +57,13 @@ class Maps(NamedTuple):
     def without_tint(self) -> "Maps":
         """Maps that treat the three channels alike, so that grey stays grey."""
         return self.each(lambda part: part * 0 + namespace(part).mean(part, (1,)))
+
+
+def _for_each_part(cells: Array, overall: Array) -> Callable[[Array], Array]:
+    if overall is None:
+        return lambda _: cells
+    at_size = cache(partial(namespace(cells).enlarge, cells))
+    return lambda part: overall if size_of(part) == (1, 1) else at_size(size_of(part))
 
 
 def from_cells(cells: Array) -> Maps:

@@ -22,7 +22,7 @@ class Mirror(NamedTuple):
 
 
 def no_mirror(xp: Arrays, size: Size) -> Mirror:
-    return Mirror(_places(xp, size.width, 3), _places(xp, size.height, 2))
+    return Mirror(_indices(xp, size.width, 3), _indices(xp, size.height, 2))
 
 
 def mirror_for(covered: Array) -> Mirror:
@@ -30,20 +30,20 @@ def mirror_for(covered: Array) -> Mirror:
     xp = namespace(covered)
     (columns, across), (_, down) = _along(covered, 3), _along(covered, 2)
     later = covered & ((down < across) | (across > _FAR / 2))
-    return Mirror(xp.where(later, _places(xp, covered.shape[3], 3), columns), _along(later, 2)[0])
+    return Mirror(xp.where(later, _indices(xp, covered.shape[3], 3), columns), _along(later, 2)[0])
 
 
 def _along(covered: Array, axis: int) -> tuple[Array, Array]:
     """Each pixel's mirror image in the nearest open one along an axis, and how far that one is."""
     xp, length = namespace(covered), covered.shape[axis]
-    place = _places(xp, length, axis)
-    before = xp.cumulative_max(xp.where(covered, -_FAR, place), axis, False)
-    after = -xp.cumulative_max(xp.where(covered, -_FAR, -place), axis, True)
-    nearest = xp.where(after - place < place - before, after, before)
-    image = xp.clip(nearest * 2 - place, 0, length - 1)
+    index = _indices(xp, length, axis)
+    before = xp.cumulative_max(xp.where(covered, -_FAR, index), axis, False)
+    after = -xp.cumulative_max(xp.where(covered, -_FAR, -index), axis, True)
+    nearest = xp.where(after - index < index - before, after, before)
+    image = xp.clip(nearest * 2 - index, 0, length - 1)
     source = xp.where(xp.take_along_axis(covered, image, axis), xp.clip(nearest, 0, length - 1), image)
-    return source, abs(nearest - place)
+    return source, abs(nearest - index)
 
 
-def _places(xp: Arrays, length: int, axis: int) -> Array:
-    return xp.asarray(np.arange(length).reshape([-1 if index == axis else 1 for index in range(4)]))
+def _indices(xp: Arrays, length: int, axis: int) -> Array:
+    return xp.asarray(np.arange(length).reshape([-1 if own == axis else 1 for own in range(4)]))

@@ -8,8 +8,9 @@ from unhaze.base.info import Size
 from unhaze.picture.apply import apply
 from unhaze.picture.arrays import Array, Arrays, Window, namespace, size_of
 from unhaze.picture.colour import luma
+from unhaze.picture.denoise import Denoiser, NoiseFilter
 from unhaze.picture.drawn import TILE
-from unhaze.picture.maps import Maps
+from unhaze.picture.smoothing import Effect
 
 # This many a side average noise away, and cost the same at any frame size.
 SAMPLES = 160
@@ -44,9 +45,10 @@ class Pixels:
         """A small copy in the standard range that the networks know, which RGB has already."""
         return small
 
-    def apply(self, maps: Maps, strength: Array, window: Window, covered: Array) -> Array:
-        """The frames with the maps applied, except where they are covered. They are not clipped."""
-        return apply(maps, self.rgb, self.xp.where(covered, 0, strength), window)
+    def apply(self, effect: Effect, window: Window, covered: Array, filter: NoiseFilter | None) -> Array:
+        """The frames with the effect, except where they are covered. They are not clipped."""
+        result = apply(effect.maps, self.rgb, self.xp.where(covered, 0, effect.strength), window)
+        return self.xp.where(covered, result, filter(Denoiser(), result, self.size)) if filter else result
 
 
 def sample_grid(size: Size) -> Size:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from unhaze.picture.arrays import PICTURE, PIXELS, Array, choose, namespace
+from unhaze.picture.arrays import PICTURE, PIXELS, Array, choose, namespace, size_of
 from unhaze.picture.colour import luma
 from unhaze.picture.maps import Maps
 from unhaze.picture.reading import gate, measure_veil, read_haze, topped_up
@@ -11,6 +11,12 @@ from unhaze.picture.reading import gate, measure_veil, read_haze, topped_up
 STILL_SECONDS, MOVING_SECONDS = 8.0, 0.1
 # The change of brightness, in any cell of a thumbnail, that sensor noise explains, and that is surely motion.
 NOISE, MOTION = 0.015, 0.05
+# Between these shares of changed cells, it is no longer something that passes through.
+EVERYWHERE = (0.4, 0.65)
+# The pace of what is held meanwhile, as a share of its usual one.
+HELD_PACE = 0.05
+# A cell's new gain over its old that noise explains, and that it surely does not.
+MORE_GAIN = (1.05, 1.2)
 LONGEST_GLIDE_SECONDS = 0.5
 # Fog changes slowly, but the network's reading of it wavers with whatever passes by. So the effect is scaled,
 # within limits, to the veil that was measured over this time constant.
@@ -82,23 +88,46 @@ def first_average(maps: Maps, thumbnail: Array) -> Average:
 
 
 def next_average(average: Average, new: Average, elapsed: Array) -> Average:
-    """Take in one estimate: slowly while the scene is still, and quickly while anything in it moves."""
-    xp = namespace(elapsed)
-    veil = average.veil + (new.veil - average.veil) * (1 - xp.exp(-elapsed / HAZE_SECONDS))
+    """Take in one estimate: quickly in the cells that have changed, and slowly in the rest.
+
+    What crosses the picture sways the whole estimate, though the air is the same. So while it does, the other
+    cells and the reading are held. When most cells change, it is the camera or the light, and all follow.
+    """
+    xp, change = namespace(elapsed), new.thumbnail - average.thumbnail
+    size = abs(luma(change))
+    moved = ramp(size, NOISE, MOTION)
+    most, everywhere = xp.max(moved, PICTURE), ramp(xp.share(size > NOISE / 3), *EVERYWHERE)
+    slowed = 1 - most * (1 - everywhere) * (1 - HELD_PACE)
+
+    def share(moving: Array, still_seconds: float = STILL_SECONDS) -> Array:
+        return 1 - xp.exp(-elapsed * (slowed / still_seconds + moving / MOVING_SECONDS))
+
+    veil = average.veil + (new.veil - average.veil) * share(0, HAZE_SECONDS)
     # The constant keeps the ratio near 1 in clear air.
     steadied = new.maps.scaled(xp.clip((veil + 0.02) / (new.veil + 0.02), *STEADYING_LIMITS))
+    local = xp.maximum(moved, _found_more(average.maps, new.maps, size) * (1 - most))
+    overall = everywhere * ramp(xp.mean(size, PICTURE), 0, 2 * NOISE)
+    cells, whole = share(xp.maximum(xp.dilate(local, 1, 1, 1, 1), overall)), share(overall)
+    maps = average.maps.towards(steadied, cells, whole)
+    if maps.haze is not None:
+        maps = maps._replace(
+            haze=average.maps.haze + (new.maps.haze - average.maps.haze) * share(0, HAZE_SECONDS)
+        )
+    return Average(maps, average.thumbnail + change * cells, veil)
 
-    change = new.thumbnail - average.thumbnail
-    rate = ramp(xp.max(abs(luma(change)), PICTURE), NOISE, MOTION) * (1 / MOVING_SECONDS - 1 / STILL_SECONDS)
-    share = 1 - xp.exp(-elapsed * (rate + 1 / STILL_SECONDS))
-    return Average(average.maps.towards(steadied, share), average.thumbnail + change * share, veil)
+
+def _found_more(old: Maps, new: Maps, like: Array) -> Array:
+    """Where the network asks for more gain than it did, as for a figure too faint to show in a thumbnail."""
+    xp = namespace(like)
+    rise = xp.shrink(new.contrast(), size_of(like)) / xp.shrink(old.contrast(), size_of(like))
+    return ramp(rise / xp.mean(rise, PICTURE), *MORE_GAIN)
 
 
 def is_cut(before: Array, after: Array) -> Array:
-    """Whether two thumbnails differ by more than motion explains. The threshold falls with contrast."""
-    xp = namespace(after)
+    """Whether most of a thumbnail differs by more than motion explains. The threshold falls with contrast."""
+    xp, change = namespace(after), abs(after - before)
     contrast = xp.minimum(*(xp.mean(abs(one - xp.mean(one, PIXELS)), PICTURE) for one in (before, after)))
-    return xp.mean(abs(after - before), PICTURE) > contrast * 0.35 + 0.015
+    return (xp.mean(change, PICTURE) > contrast * 0.35 + 0.015) & (xp.share(change > NOISE) > EVERYWHERE[0])
 
 
 def ramp(values: Array, start: float, end: float) -> Array:

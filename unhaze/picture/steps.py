@@ -1,20 +1,21 @@
-"""A frame's way through the picture, as functions of one state: observe, update, and the effect.
+"""A frame's way through the picture, as functions of one state: observe, update, show.
 
 `dehaze` takes the three in turn. A camera takes them apart, since its estimates come from another thread.
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 from unhaze.base.info import ModelInfo, Size
 from unhaze.picture.arrays import Array, choose, namespace
 from unhaze.picture.colour import is_grey
+from unhaze.picture.denoise import Memory, NoiseFilter
 from unhaze.picture.maps import Maps, fit, from_cells, residual
 from unhaze.picture.overlays import Overlay, regions_overlay, search
 from unhaze.picture.pixels import Pixels
 from unhaze.picture.smoothing import Average, Effect, Glide, first_average, is_cut, next_average
-from unhaze.picture.staleness import trust
+from unhaze.picture.staleness import trusted
 
 
 class Settings(NamedTuple):
@@ -23,6 +24,7 @@ class Settings(NamedTuple):
     clear_below: float
     strength: Array = 1.0
     manual: bool = False
+    denoise: bool = True
 
 
 class View(NamedTuple):
@@ -44,6 +46,21 @@ class History(NamedTuple):
     glide: Glide
 
 
+class Shown(NamedTuple):
+    """The latest frame that was shown."""
+
+    view: View | None = None
+    memory: Memory | None = None
+
+
+class Schedule(NamedTuple):
+    """When an estimate was last due, for a stream that does not estimate on every frame."""
+
+    time: float = 0.0
+    frames_since: int = 0
+    manual: bool = False
+
+
 class State(NamedTuple):
     """All that is remembered between frames. Nothing writes to its arrays, so an old one stays valid."""
 
@@ -52,13 +69,22 @@ class State(NamedTuple):
     view: View | None = None  # of the latest frame
     history: History | None = None
     failed: Array = False  # whether the latest estimate was not finite
-    shown: Array = -math.inf  # the time of the latest frame that was shown
+    shown: Shown = Shown()
+    schedule: Schedule = Schedule()
+    format: Hashable = None  # of the frames and their regions, as `restart` was told it
+    all_covered: bool = False  # by the regions, so that there is nothing to estimate
 
 
-def restart(state: State, pixels: Pixels, settings: Settings, regions: Array | None = None) -> State:
+def restart(
+    state: State, pixels: Pixels, settings: Settings, regions: Array | None = None, format: Hashable = None
+) -> State:
     """Begin a scene, for frames of another size or with other regions. The old maps bridge its start."""
     size, crops = settings.working_size or pixels.size, settings.working_size is not None
-    return state._replace(regions=regions_overlay(pixels, regions, size, crops), view=None)
+    overlay, all_covered = (
+        regions_overlay(pixels, regions, size, crops),
+        regions is not None and bool(regions.all()),
+    )
+    return state._replace(regions=overlay, view=None, format=format, all_covered=all_covered)
 
 
 def observe(state: State, pixels: Pixels, time: Array, settings: Settings, due: bool = True) -> State:
@@ -105,7 +131,8 @@ def update(state: State, view: View, maps: Maps, settings: Settings) -> State:
     def added() -> History | None:
         if old is None or settings.working_size is None:
             return afresh()
-        elapsed, shown = xp.asarray(view.time - old.view.time), xp.asarray(state.shown - view.time)
+        last = state.shown.view or old.view
+        elapsed, shown = xp.asarray(view.time - old.view.time), xp.asarray(last.time - view.time)
         return choose(
             _is_same(view.scene, old.view.scene) & (elapsed > 0),
             lambda: history(
@@ -117,7 +144,7 @@ def update(state: State, view: View, maps: Maps, settings: Settings) -> State:
     return state._replace(history=choose(finite, added, lambda: old), failed=~finite)
 
 
-def effect_for(state: State, view: View, settings: Settings) -> Effect | None:
+def _effect_for(state: State, view: View, settings: Settings) -> Effect | None:
     """What to apply to a view's frame. It is None until there has been an estimate."""
     xp, history = namespace(view.thumbnail), state.history
     if history is None:
@@ -133,15 +160,32 @@ def effect_for(state: State, view: View, settings: Settings) -> Effect | None:
         # A camera does not wait for a new scene's estimate, and its haze must not flash back meanwhile.
         lambda: Effect(latest.maps.flattened(), latest.strength * guided),
     )
-    strength = xp.where(state.failed, 0, opening * settings.strength)
-    if guided and history.view is not view:
-        strength = choose(
-            strength > 0,
-            lambda: xp.minimum(strength, trust(maps, history.view.thumbnail, view.thumbnail, age)),
-            lambda: strength,
-        )
     # The maps may still hold the tint of colour frames, when a camera switches to infrared.
-    return Effect(choose(view.is_grey, maps.without_tint, lambda: maps), strength)
+    maps = choose(view.is_grey, maps.without_tint, lambda: maps)
+    effect = Effect(maps, xp.where(state.failed, 0, opening * settings.strength))
+    if not guided or history.view is view:
+        return effect
+    return choose(
+        effect.strength > 0,
+        lambda: trusted(effect, history.view.thumbnail, view.thumbnail, age),
+        lambda: effect,
+    )
+
+
+def show(state: State, view: View, pixels: Pixels, settings: Settings) -> tuple[Shown, Any]:
+    """The state's next `shown`, and a view's frames dehazed. Those are None if there is nothing to apply."""
+    effect, last = _effect_for(state, view, settings), state.shown
+    if effect is None or pixels.xp.decided(effect.strength > 0) is False:
+        return Shown(view), None
+    filter = None
+    if settings.denoise and settings.working_size:
+        before = last.view or view
+        goes_on = _is_same(view.scene, before.scene)
+        # Colour may not linger when a camera switches to infrared.
+        usable = (~view.is_grey | before.is_grey) & goes_on
+        filter = NoiseFilter(effect, None if goes_on is False else last.memory, usable)
+    result = pixels.apply(effect, view.overlay.window, view.overlay.covered, filter)
+    return Shown(view, filter.after if filter else None), result
 
 
 def dehaze(
@@ -152,12 +196,10 @@ def dehaze(
     view = state.view
     assert view
     maps = estimate(view.overlay.hide(pixels, settings.working_size or pixels.size))
-    state = update(state, view, maps, settings)._replace(shown=time)
-    effect = effect_for(state, view, settings)
-    if effect is None or state.history is None:
-        return state, pixels.rgb, xp.where(state.failed, math.nan, 0)
-    clear = pixels.apply(*effect, view.overlay.window, view.overlay.covered)
-    return state, xp.clip(clear, 0, 1), xp.where(state.failed, math.nan, state.history.haze)
+    state = update(state, view, maps, settings)
+    shown, clear = show(state, view, pixels, settings)
+    haze = xp.where(state.failed, math.nan, state.history.haze if state.history else 0)
+    return state._replace(shown=shown), xp.clip(pixels.rgb if clear is None else clear, 0, 1), haze
 
 
 def dehaze_alone(rgb: Array, network: Callable[[Array], Array], info: ModelInfo) -> tuple[Array, Array]:

@@ -212,7 +212,7 @@ def test_shipped_model_adds_no_flicker_to_a_still_noisy_scene(shipped, every, mo
 
     frames = [replace(still, planes=tuple(map(noisy, still.planes)), time=index / 30) for index in range(45)]
     apply = shipped.apply
-    monkeypatch.setattr(shipped, "apply", lambda maps, _, strength: apply(maps, still, strength))
+    monkeypatch.setattr(shipped, "apply", lambda maps, _, strength, filter: apply(maps, still, strength))
 
     def flicker(clip):
         return np.abs(np.diff(brightness(clip))).mean()

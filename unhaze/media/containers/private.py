@@ -131,10 +131,10 @@ def _gps_blocks(file: BinaryIO, end: int) -> Iterator[range]:
             yield range(start + at, start + at + int.from_bytes(data[at : at + 4], "big"))
 
 
-def _apart(places: list[range], size: int) -> list[range]:
+def _apart(spans: list[range], size: int) -> list[range]:
     """Those that lie in the file, as long as they do not add up to more than it."""
     inside, room = [], size
-    for place in dict.fromkeys(places):
+    for place in dict.fromkeys(spans):
         if place.start and place.stop <= size and 0 < len(place) <= room:
             inside.append(place)
             room -= len(place)

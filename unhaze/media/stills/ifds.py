@@ -90,11 +90,11 @@ def moved_to(spool: IO[bytes], directory: Directory) -> Directory:
     """The directory of a page that is alone in its file, with that file's bytes added to `spool`."""
     start = spool.seek(0, io.SEEK_END)
     spool.write(directory["path_or_fobj"].getvalue())
-    places = {
+    offsets = {
         tag: entry([start + at for at in values(directory, tag)], Datatype.LONG)
         for tag in PIECES.keys() & directory["tags"].keys()
     }
-    return directory | {"path_or_fobj": spool, "size": spool.tell(), "tags": directory["tags"] | places}
+    return directory | {"path_or_fobj": spool, "size": spool.tell(), "tags": directory["tags"] | offsets}
 
 
 def can_pack(entries: Entries) -> bool:

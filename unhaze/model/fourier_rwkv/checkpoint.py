@@ -85,8 +85,8 @@ def read_checkpoint(path: Path) -> Network:
             f"{path}: is damaged, is not a PyTorch checkpoint, or holds objects other than tensors; "
             "copy it again, or save it as {'state_dict': model.state_dict()}"
         ) from error
-    places = [*map(content.get, ENTRIES), content] if isinstance(content, Mapping) else []
-    states = (place for place in places if isinstance(place, Mapping) and HEAD in _unwrapped(place))
+    candidates = [*map(content.get, ENTRIES), content] if isinstance(content, Mapping) else []
+    states = (place for place in candidates if isinstance(place, Mapping) and HEAD in _unwrapped(place))
     return convert_state(next(states, {}), path)
 
 

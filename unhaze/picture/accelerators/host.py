@@ -8,14 +8,17 @@ import numpy as np
 
 from unhaze.base.info import Size
 from unhaze.picture.accelerators.cpu import cpu_steps
+from unhaze.picture.accelerators.denoisers import Planes, cpu_denoiser
 from unhaze.picture.arrays import NUMPY, Array, Window, edges_of
 from unhaze.picture.colour import LUMA, transform, weighted
+from unhaze.picture.denoise import NoiseFilter
 from unhaze.picture.frames.frame import Frame, Layout, Plane, to_yuv
 from unhaze.picture.frames.hdr import as_displayed, from_gamma, is_hdr, to_gamma, white_of
 from unhaze.picture.maps import Maps
 from unhaze.picture.pixels import Pixels, centres, sample_grid
+from unhaze.picture.smoothing import Effect
 
-ApplyFrame = Callable[[Maps, Frame, float], Frame]
+ApplyFrame = Callable[[Maps, Frame, float, NoiseFilter | None], Frame]
 
 
 class FramePixels(Pixels):
@@ -23,7 +26,7 @@ class FramePixels(Pixels):
 
     def __init__(self, frame: Frame, apply_frame: ApplyFrame | None = None) -> None:
         self.frame, self.xp, self.size = frame, NUMPY, frame.size
-        self._apply_frame = apply_frame or cpu_steps().apply
+        self._apply_frame = apply_frame or apply_on_cpu
 
     @cached_property
     def samples(self) -> Array:
@@ -64,9 +67,11 @@ class FramePixels(Pixels):
             return frame
         return frame.reshaped(*(self._cut(plane, edges) for plane in frame.planes))
 
-    def apply(self, maps: Maps, strength: Array, window: Window, covered: Array) -> Frame:
+    def apply(self, effect: Effect, window: Window, covered: Array, filter: NoiseFilter | None) -> Frame:
         frame, part = self.frame, self.crop(window)
-        result = (self._apply_hdr if is_hdr(frame) else self._apply_frame)(maps, part, strength.item())
+        result = (self._apply_hdr if is_hdr(frame) else self._apply_frame)(
+            effect.maps, part, effect.strength.item(), filter
+        )
         if covered.size == 1 and not covered:
             return result
         if frame.is_yuv and result.layout != frame.layout:
@@ -84,11 +89,11 @@ class FramePixels(Pixels):
             cv2.copyTo(original, mask, plane)
         return frame.with_planes(*planes)
 
-    def _apply_hdr(self, maps: Maps, frame: Frame, strength: float) -> Frame:
+    def _apply_hdr(self, maps: Maps, frame: Frame, strength: float, filter: NoiseFilter | None) -> Frame:
         """The maps know nothing above white, so a lamp keeps what it has beyond that, and no more."""
         picture, white = to_gamma(frame), white_of(frame)
         stretched = cv2.addWeighted(picture, 1 / white, picture, 0, 0)
-        (after,) = cpu_steps().apply(maps, Frame((stretched,)), strength).planes
+        (after,) = apply_on_cpu(maps, Frame((stretched,)), strength, filter).planes
         picture -= np.minimum(picture, np.uint16(white * 65535))
         return from_gamma(cv2.addWeighted(after, white, picture, 1, 0), frame)
 
@@ -97,13 +102,20 @@ class FramePixels(Pixels):
         return plane[top:bottom, left:right]
 
 
+def apply_on_cpu(maps: Maps, frame: Frame, strength: float, filter: NoiseFilter | None) -> Frame:
+    result = cpu_steps().apply(maps, frame, strength)
+    if filter:
+        filter(cpu_denoiser(), Planes(result.planes, result.peak), result.size)
+    return result
+
+
 def _sampled(plane: Plane, size: Size, step: int) -> Plane:
     """`step` is the pixels a side that share one of the plane's values."""
-    return cv2.remap(plane, _sample_places(size, step), np.empty(0), cv2.INTER_NEAREST)
+    return cv2.remap(plane, _sample_coordinates(size, step), np.empty(0), cv2.INTER_NEAREST)
 
 
 @lru_cache(maxsize=64)
-def _sample_places(size: Size, step: int) -> Plane:
+def _sample_coordinates(size: Size, step: int) -> Plane:
     return np.dstack(np.meshgrid(*map(centres, sample_grid(size), size))).astype(np.int16) // step
 
 

@@ -29,7 +29,7 @@ class Dehazer(Closing):
             clear = dehaze(frame)
 
     `format` says what an array or a tensor holds: "bgr", "rgb", "gray", "nv12" or "i420". `model`, `backend`,
-    `mode`, `strength` and `every` are the options of `unhaze stream`. The effect is smoothed over time, at
+    `mode`, `strength`, `every` and `denoise` are as in `unhaze stream`. The effect is smoothed over time, at
     `fps` frames a second, and starts afresh at a cut or a change of size. Use one Dehazer for each camera,
     from one thread at a time.
 
@@ -48,6 +48,7 @@ class Dehazer(Closing):
         every: int = 1,
         fps: float = 30.0,
         regions: Sequence[ArrayLike] | NDArray[Any] = (),
+        denoise: bool = True,
     ) -> None:
         if not (every >= 1 and fps > 0):
             raise InputError(f"every ({every}) must be 1 or more, and fps ({fps}) above 0")
@@ -56,7 +57,7 @@ class Dehazer(Closing):
         polygons = validate(Controls, {"regions": regions}, "Dehazer").regions
         self._model = Model(model, backend, mode)
         corrector = self._model.opened()
-        self._dehazer = StreamDehazer(corrector, strength=strength, every=every)
+        self._dehazer = StreamDehazer(corrector, strength=strength, every=every, denoise=denoise)
         self._format, self._period = format, 1 / fps
         self._dehazer.regions = polygons
         self._time = 0.0

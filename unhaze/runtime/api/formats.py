@@ -59,6 +59,12 @@ def to_array(frame: Frame, format: Format) -> Plane:
     return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB if format == "rgb" else cv2.COLOR_BGR2GRAY)
 
 
+def own_array(frame: Frame, format: Format) -> Plane:
+    """One that the caller may draw on, while the frame is remembered."""
+    array = to_array(frame, format)
+    return array.copy() if array is frame.planes[0] else array
+
+
 def size_of(shape: tuple[int, ...], format: Format) -> Size:
     """Of the picture in an array that `to_frame` takes."""
     return Size(shape[1], shape[0] * 2 // 3 if format in YUV else shape[0])

@@ -20,7 +20,7 @@ from unhaze.base.threads import POLL_SECONDS, in_background
 from unhaze.media.hardware import shared_gpu
 from unhaze.picture.frames.fitting import fitted
 from unhaze.picture.frames.frame import Frame
-from unhaze.runtime.api.formats import Format, check_format, to_array
+from unhaze.runtime.api.formats import Format, check_format, own_array
 from unhaze.runtime.api.options import Place, python_errors, settings_from
 from unhaze.runtime.config.jobs import CameraJob
 from unhaze.runtime.config.planning import reading_job
@@ -34,7 +34,7 @@ from unhaze.runtime.live.sources import SOURCES
 from unhaze.runtime.live.sources.feed import Feed
 from unhaze.runtime.status.stream import StreamStatus
 
-_OTHER_OPTIONS = {"defog", "regions", "size", "input_options"}
+_OTHER_OPTIONS = {"defog", "denoise", "regions", "size", "input_options"}
 _Result = tuple[Frame, Frame, float]  # before, after, haze
 
 
@@ -49,13 +49,13 @@ class DehazedFrame:
     """0 in clear air, towards 1 in thick fog."""
 
     def __init__(self, before: Frame, after: Frame, haze: float, format: Format) -> None:
-        self.picture, self.time, self.haze = _own_array(after, format), before.time, haze
+        self.picture, self.time, self.haze = own_array(after, format), before.time, haze
         self._before, self._format = before, format
 
     @cached_property
     def original(self) -> NDArray[np.uint8]:
         """As the source gave it."""
-        return _own_array(self._before, self._format)
+        return own_array(self._before, self._format)
 
 
 class Frames(Closing):
@@ -134,7 +134,7 @@ def frames(
 
     A file gives every frame, however slow the loop is. A camera gives its newest, so that delay never builds
     up, and is reconnected when it is lost. The keywords are the command's flags, and `format` is as for
-    `Dehazer`. `defog`, `regions`, `size` and `input_options` are as in a config.
+    `Dehazer`. `defog`, `denoise`, `regions`, `size` and `input_options` are as in a config.
     """
     format = check_format(format)
     if unknown := options.keys() - _OTHER_OPTIONS:
@@ -207,8 +207,3 @@ def _from_camera(
         wait(tasks)
     if feed.found_file:
         yield from _from_file(job, dehazer, stop)
-
-
-def _own_array(frame: Frame, format: Format) -> NDArray[np.uint8]:
-    array = to_array(frame, format)
-    return array.copy() if array is frame.planes[0] else array

@@ -9,7 +9,7 @@ from unhaze.base.errors import InputError
 from unhaze.base.info import Size
 from unhaze.picture.arrays import Array, namespace
 from unhaze.picture.frames.frame import Frame, Plane, check_size
-from unhaze.runtime.api.formats import Format, size_of, to_array, to_frame
+from unhaze.runtime.api.formats import Format, own_array, size_of, to_frame
 from unhaze.runtime.dehaze.stream import AnalysedFrame, StreamDehazer
 
 # Resizing overshoots a little. Anything further out has another scale.
@@ -41,7 +41,9 @@ class HostPicture(Picture):
         return dehazer.observe(self._frame)
 
     def result(self, rendered: Frame) -> Any:
-        return self._wrap(self._array.copy() if rendered is self._frame else to_array(rendered, self._format))
+        return self._wrap(
+            self._array.copy() if rendered is self._frame else own_array(rendered, self._format)
+        )
 
 
 class Unpacked(NamedTuple):

@@ -74,7 +74,7 @@ class TensorPicture(Picture):
             chroma = chroma.movedim(0, -1) if self._format == "nv12" else chroma
             return torch.cat([yuv[0], chroma.reshape(-1, self._size.width)]).round_().clamp_(0, 255).byte()
         values = rendered[0, 1] if self._format == "gray" else rendered[0].movedim(0, -1)
-        values = (values.flip(-1) if self._format == "bgr" else values).clamp_(0, 1)
+        values = (values.flip(-1) if self._format == "bgr" else values).clamp(0, 1)
         return (values if self._tensor.is_floating_point() else values.mul_(255).round_()).to(
             self._tensor.dtype
         )

@@ -65,7 +65,7 @@ class Listing(Closing):
             found = "SELECT 1 FROM tasks WHERE identity = ?"
             if task.exists and self._database.execute(found, [_identity(task.target)]).fetchone():
                 raise InputError(f"{task.target}: the output is also an input; choose another name")
-        check_outputs((task.target for task in self), inputs, kept=_Existing() if skip_existing else ())
+        check_outputs((task.target for task in self), inputs, left_alone=_Existing() if skip_existing else ())
         if not (overwrite or skip_existing):
             refuse_existing(task.target for task in self)
 

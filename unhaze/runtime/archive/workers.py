@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from unhaze.base.closing import Closing
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Mode
+from unhaze.picture.denoise import NoiseFilter
 from unhaze.picture.frames.frame import Frame
 from unhaze.picture.maps import Maps
 from unhaze.picture.steps import Settings
@@ -81,8 +82,10 @@ class _TakingTurns(Corrector):
     def prefetch(self, frame: Frame) -> None:
         self._corrector.prefetch(frame)
 
-    def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
-        return self._corrector.apply(maps, frame, strength)
+    def apply(
+        self, maps: Maps, frame: Frame, strength: float = 1.0, filter: NoiseFilter | None = None
+    ) -> Frame:
+        return self._corrector.apply(maps, frame, strength, filter)
 
     def close(self) -> None:
         self._corrector.close()

@@ -83,6 +83,7 @@ Landmarks = tuple[Landmark, ...]
 class Controls(Section):
     strength: Annotated[float, AfterValidator(check_strength)] = 1.0
     defog: Defog = "auto"
+    denoise: bool = True
     regions: Annotated[Regions, BeforeValidator(_parse_regions)] = ()
     landmarks: Annotated[Landmarks, Field(max_length=MAX_LANDMARKS), BeforeValidator(_none_as_empty)] = ()
     enabled: bool = True

@@ -11,8 +11,9 @@ from unhaze.base.closing import Closing
 from unhaze.base.errors import InputError
 from unhaze.base.info import MIN_SIDE, Mode, Size
 from unhaze.picture.accelerators.cpu import cpu_steps
-from unhaze.picture.accelerators.host import network_input
+from unhaze.picture.accelerators.host import apply_on_cpu, network_input
 from unhaze.picture.arrays import Array, namespace, size_of
+from unhaze.picture.denoise import NoiseFilter
 from unhaze.picture.frames.frame import Frame, to_bgr
 from unhaze.picture.maps import Maps, from_cells, residual
 from unhaze.picture.steps import Settings
@@ -46,9 +47,11 @@ class Corrector(Closing):
     def prefetch(self, frame: Frame) -> None:
         """From a decoder's thread: the frame is coming, so a GPU can start to copy it."""
 
-    def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
+    def apply(
+        self, maps: Maps, frame: Frame, strength: float = 1.0, filter: NoiseFilter | None = None
+    ) -> Frame:
         """A new frame in standard range, with the maps laid over all of it."""
-        return self._cpu.apply(maps, frame, strength)
+        return apply_on_cpu(maps, frame, strength, filter)
 
     def close(self) -> None:
         """Free what the corrector and its backend hold."""
@@ -77,7 +80,9 @@ class NativeCorrector(Corrector):
     def estimate(self, subjects: Sequence[Subject]) -> list[Maps]:
         return [self._residual(one, one.size if isinstance(one, Frame) else size_of(one)) for one in subjects]
 
-    def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
+    def apply(
+        self, maps: Maps, frame: Frame, strength: float = 1.0, filter: NoiseFilter | None = None
+    ) -> Frame:
         # The residual has detail that subsampled chroma would lose.
         return super().apply(maps, frame.with_planes(to_bgr(frame)) if frame.is_yuv else frame, strength)
 

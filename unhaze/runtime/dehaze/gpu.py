@@ -5,8 +5,10 @@ from weakref import WeakKeyDictionary
 
 from unhaze import kernels
 from unhaze.kernels.device import Device
+from unhaze.picture.accelerators.denoisers import GpuDenoiser, Planes
 from unhaze.picture.accelerators.device_frames import DeviceFrame, allocate_like, download, upload
 from unhaze.picture.accelerators.gpu import GpuSteps
+from unhaze.picture.denoise import NoiseFilter
 from unhaze.picture.frames.frame import Frame, Layout
 from unhaze.picture.frames.hdr import is_hdr
 from unhaze.picture.maps import Maps
@@ -21,7 +23,7 @@ class GpuCorrector(CpuCorrector):
 
     def __init__(self, backend: GpuBackend, library: kernels.Library) -> None:
         super().__init__(backend)
-        self.device = Device()
+        self.device, self._library = Device(), library
         self.steps = GpuSteps(backend.capture, backend.working_size, backend.info.usage, library, self.device)
         # A copy lasts as long as its frame.
         self._copies: WeakKeyDictionary[Frame, DeviceFrame] = WeakKeyDictionary()
@@ -37,12 +39,17 @@ class GpuCorrector(CpuCorrector):
                 maps.update(zip(chosen, estimate([*chosen.values()]), strict=True))
         return [maps[at] for at in range(len(subjects))]
 
-    def apply(self, maps: Maps, frame: Frame, strength: float = 1.0) -> Frame:
+    def apply(
+        self, maps: Maps, frame: Frame, strength: float = 1.0, filter: NoiseFilter | None = None
+    ) -> Frame:
         if not _suits_kernels(frame):
-            return super().apply(maps, frame, strength)
+            return super().apply(maps, frame, strength, filter)
         sources, target = self._on_device([frame]), allocate_like(self.device, frame)
         with self.device.stream() as stream:
             self.steps.apply(stream, [self.steps.send(stream, maps, strength)], sources, [target])
+            if filter:
+                denoiser = GpuDenoiser(self._library, self.device, stream)
+                filter(denoiser, Planes(frame.planes, frame.peak, target), frame.size)
             return download(self.device, stream, target, frame)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from unhaze.picture.frames.frame import Frame
 from unhaze.picture.frames.regions import Regions, mask_of
 from unhaze.picture.maps import Maps
 from unhaze.picture.pixels import Pixels
-from unhaze.picture.steps import Settings, State, View
+from unhaze.picture.steps import Schedule, Settings, Shown, State, View
 from unhaze.runtime.dehaze.controls import Defog
 from unhaze.runtime.dehaze.correctors import Corrector, Subject
 
@@ -59,9 +59,11 @@ class StreamDehazer:
         every: int | None = None,
         defog: Defog = "auto",
         regions: Regions = (),
+        denoise: bool = True,
     ) -> None:
         self.corrector = corrector
-        self.strength, self.defog, self.regions = strength, defog, regions  # Any thread may change these.
+        # Any thread may change these.
+        self.strength, self.defog, self.regions, self.denoise = strength, defog, regions, denoise
         self.state = State()
         self.haze = 0.0  # the latest scene's
         self.estimates = 0
@@ -69,9 +71,6 @@ class StreamDehazer:
         self.frames_passed_through = 0  # because of a bad estimate
         self.pace(every)
         self._lock = threading.Lock()
-        self._format: object = None  # of the frames that the state is for, with their regions
-        self._all_covered = False
-        self._due_time, self._since_due, self._manual = 0.0, 0, False
         self._held: deque[tuple[AnalysedFrame, State | None]] = deque()
 
     def pace(self, every: int | None) -> None:
@@ -82,7 +81,12 @@ class StreamDehazer:
     def twin(self) -> "StreamDehazer":
         """One with the same settings, for another stream."""
         return StreamDehazer(
-            self.corrector, strength=self.strength, every=self._every, defog=self.defog, regions=self.regions
+            self.corrector,
+            strength=self.strength,
+            every=self._every,
+            defog=self.defog,
+            regions=self.regions,
+            denoise=self.denoise,
         )
 
     @property
@@ -97,7 +101,7 @@ class StreamDehazer:
     def view(self) -> View | None:
         """What `haze` was read from, if the latest estimate gave a reading."""
         state = self.state
-        return state.history.view if state.history and not (state.failed or self._all_covered) else None
+        return state.history.view if state.history and not (state.failed or state.all_covered) else None
 
     def process(self, frame: Frame) -> Frame:
         return self.render(self.estimated(self.observe(frame)))
@@ -126,7 +130,7 @@ class StreamDehazer:
     def reset(self) -> None:
         """Forget all pictures and maps, but not the counts."""
         with self._lock:
-            self.state, self._format = State(self.state.scene + 1), None
+            self.state = State(self.state.scene + 1)
 
     def observe(self, frame: Frame) -> AnalysedFrame:
         pixels = FramePixels(frame, self.corrector.apply)
@@ -136,23 +140,26 @@ class StreamDehazer:
     def prepare(self, pixels: Pixels, frame: Frame) -> None:
         """Begin a scene if the regions or the format have changed. Of `frame`, only the format is read."""
         regions = self.regions
-        if self._format != (format := (frame.planes[0].shape, frame.planes[0].dtype, frame.colour, regions)):
+        format = frame.planes[0].shape, frame.planes[0].dtype, frame.colour, regions
+        if format != self.state.format:
             mask = mask_of(regions, frame)[None, None] if regions else None
-            self._format, self._all_covered = format, mask is not None and bool(mask.all())
-            self.haze = 0.0 if self._all_covered else self.haze
             with self._lock:
-                self.state = steps.restart(self.state, pixels, self.corrector.settings, mask)
+                self.state = steps.restart(self.state, pixels, self.corrector.settings, mask, format)
+            self.haze = 0.0 if self.state.all_covered else self.haze
 
     def observe_pixels(self, pixels: Pixels, time: float, frame: object) -> AnalysedFrame:
         """`observe` for any kind of array. Call `reset` when their size or device changes."""
         settings = self.corrector.settings._replace(manual=self.defog == "manual")
-        self._since_due += 1
-        due, before = settings.manual != self._manual or self._is_due(time), self.state
+        before = self.state
+        schedule = before.schedule._replace(frames_since=before.schedule.frames_since + 1)
+        due = settings.manual != schedule.manual or self._is_due(schedule, time)
         after = steps.observe(before, pixels, time, settings, due)
+        if due := (due or after.scene != before.scene) and not before.all_covered:
+            schedule = Schedule(time, 0, settings.manual)
         with self._lock:  # An estimate may have arrived meanwhile.
-            self.state = self.state._replace(scene=after.scene, regions=after.regions, view=after.view)
-        if due := (due or after.scene != before.scene) and not self._all_covered:
-            self._due_time, self._since_due, self._manual = time, 0, settings.manual
+            self.state = self.state._replace(
+                scene=after.scene, regions=after.regions, view=after.view, schedule=schedule
+            )
         assert after.view
         return AnalysedFrame(frame, pixels, after.view, due, settings)
 
@@ -179,28 +186,27 @@ class StreamDehazer:
 
     def render(self, analysed: AnalysedFrame, state: State | None = None) -> Any:
         """The frame dehazed, by the present state or another. With no effect, it is the same object."""
-        view = analysed.view
+        shown, state = self.state.shown, state or self.state
+        is_on = self.defog != "off" and not state.all_covered
+        self.frames_passed_through += is_on and bool(state.failed)
+        settings = analysed.settings._replace(strength=self.strength * is_on, denoise=self.denoise)
+        shown, result = steps.show(state._replace(shown=shown), analysed.view, analysed.pixels, settings)
         with self._lock:
-            state, self.state = state or self.state, self.state._replace(shown=view.time)
-        if self.defog == "off" or self._all_covered:
-            return analysed.frame
-        self.frames_passed_through += bool(state.failed)
-        effect = steps.effect_for(state, view, analysed.settings._replace(strength=self.strength))
-        if effect is None or not effect.strength:
-            return analysed.frame
-        return analysed.pixels.apply(*effect, view.overlay.window, view.overlay.covered)
+            self.state = self.state._replace(shown=shown)
+        return analysed.frame if result is None else result
 
     def __getstate__(self) -> dict[str, Any]:
-        """Whoever unpickles it gives it a corrector."""
-        return vars(self) | {"corrector": None, "_lock": None}
+        """Whoever unpickles it gives it a corrector. A frame that is on a GPU cannot go with it."""
+        shown = Shown(self.state.shown.view) if self.corrector.backend.on_gpu else self.state.shown
+        return vars(self) | {"corrector": None, "_lock": None, "state": self.state._replace(shown=shown)}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes, _lock=threading.Lock())
 
-    def _is_due(self, time: float) -> bool:
+    def _is_due(self, schedule: Schedule, time: float) -> bool:
         if self._every:
-            return self._since_due >= self._every
-        return not 0 <= time - self._due_time < 1 / CPU_ESTIMATES_PER_SECOND - 1e-6
+            return schedule.frames_since >= self._every
+        return not 0 <= time - schedule.time < 1 / CPU_ESTIMATES_PER_SECOND - 1e-6
 
 
 def dehaze_still(corrector: Corrector, frame: Frame, name: object, strength: float = 1.0) -> Frame:

@@ -68,8 +68,8 @@ class NumberedWriter:
         stem, _, suffix = self._pattern.after.rpartition(".")
         marks = itertools.chain(["partial"], (f"partial-{number}" for number in itertools.count(2)))
         patterns = (replace(self._pattern, after=f"{stem}.{mark}.{suffix}") for mark in marks)
-        self._move_to(kept := next(pattern for pattern in patterns if not pattern.existing()))
-        return kept
+        self._move_to(free := next(pattern for pattern in patterns if not pattern.existing()))
+        return free
 
     def _move_to(self, pattern: Pattern) -> None:
         for number in self.numbers:

@@ -30,7 +30,7 @@ def check_jobs(jobs: Sequence[Job], inputs: Sequence[Path]) -> None:
     files = [job for job in jobs if isinstance(job, FileJob)]
     left_alone = [job for job in cameras if not job.overwrite] + [job for job in files if job.skip_existing]
     paths = [path for job in jobs for path in job.files]
-    check_outputs(paths, inputs, kept={p for job in left_alone for p in job.files if os.path.exists(p)})
+    check_outputs(paths, inputs, left_alone={p for job in left_alone for p in job.files if os.path.exists(p)})
     for path in paths:
         container_for(path)
     # Beside cameras, each file is refused by itself: a service that restarts must go on recording.
@@ -49,7 +49,9 @@ def check_jobs(jobs: Sequence[Job], inputs: Sequence[Path]) -> None:
 def _check_numbered(job: Job, output: Numbered, inputs: Sequence[Path]) -> None:
     existing = output.files()
     left_alone = not isinstance(job, FileJob) or job.skip_existing
-    check_outputs(existing or [output.pattern.path(1)], inputs, kept=set(existing) if left_alone else set())
+    check_outputs(
+        existing or [output.pattern.path(1)], inputs, left_alone=set(existing) if left_alone else set()
+    )
     if not (left_alone or job.overwrite):
         refuse_existing(existing)
 

@@ -23,7 +23,9 @@ class StreamStatus:
         self.latest: tuple[Frame, Frame] | None = None  # before, after
         self.is_file = self.piped = False
         self.fog: FogRecord | None = None  # while it has an alarm
-        self._controls = Controls(strength=dehazer.strength, defog=dehazer.defog, regions=dehazer.regions)
+        self._controls = Controls(
+            strength=dehazer.strength, defog=dehazer.defog, regions=dehazer.regions, denoise=dehazer.denoise
+        )
 
     @property
     def controls(self) -> Controls:
@@ -34,6 +36,7 @@ class StreamStatus:
         """While it runs, go through `Registry.adjust`."""
         self._controls, dehazer = controls, self.dehazer
         dehazer.strength, dehazer.defog, dehazer.regions = controls.strength, controls.defog, controls.regions
+        dehazer.denoise = controls.denoise
 
     def start_over(self, state: State) -> None:
         """For a camera that is not running. Its counts carry on."""

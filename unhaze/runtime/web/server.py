@@ -101,8 +101,8 @@ class PreviewServer:
         self._stack.close()
 
     def _forget_removed(self) -> None:
-        kept = self._snapshots
-        self._snapshots = {status: kept.get(status) or Snapshots(status) for status in self._statuses}
+        earlier = self._snapshots
+        self._snapshots = {status: earlier.get(status) or Snapshots(status) for status in self._statuses}
 
     async def _start(self) -> None:
         await self._runner.setup()

@@ -1,0 +1,100 @@
+"""Takes back over time the noise that the gain brought out, where nothing moves.
+
+A corrected frame is drawn towards the one that was shown before it. Motion is judged in blocks, in which
+noise averages out and a faint figure does not.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unhaze.base.info import Size
+from unhaze.picture.arrays import PICTURE, Array, namespace, size_of
+from unhaze.picture.smoothing import Effect, ramp
+
+# In 8-bit levels of the input. A block's shift is its mean change, and its spread that of its pixels' own.
+# As a picture's typical ones rise through these, it is no longer noise, but faint detail that moves.
+MOST_SHIFT, MOST_SPREAD = (0.55, 0.9), (1.5, 2.3)
+LEAST_NOISE = 0.1
+# A block starts to count as moving, and surely moves, at these multiples of a typical shift, or spread.
+SHIFTED, SPREAD = (4.5, 6.5), (2.2, 3.2)
+# Where something has just moved, a shift counts for this much more. So a faint walker is not lost midway.
+WARY = 0.8
+# Between these shares of moving blocks it may be the camera that moves, and the rest is let go too.
+CAMERA_MOVES = (0.04, 0.15)
+# A pixel that changes by this many typical spreads is held in full, and one at twice that not at all.
+HELD = 5.0
+MOST_WEIGHT = 0.91
+
+
+class Denoiser:
+    """The two steps that touch every pixel. A subclass takes another kind of picture, to the same result."""
+
+    def compare(self, picture: Any, before: Any, block: Size) -> tuple[Array, Array]:
+        """Each whole block's shift and spread."""
+        xp, (width, height) = namespace(picture), size_of(picture)
+        blocks = Size(width // block.width, height // block.height)
+        change = (picture - before)[:, :, : blocks.height * block.height, : blocks.width * block.width]
+        return xp.shrink(xp.mean(change, (1,)), blocks), xp.shrink(xp.mean(abs(change), (1,)), blocks)
+
+    def hold(self, picture: Any, before: Any, weight: Array, limit: Array, block: Size) -> Any:
+        """Each value goes its block's `weight` of the way back, unless it changed by more than `limit`."""
+        xp, change = namespace(picture), picture - before
+        columns, rows = (
+            np.minimum(np.arange(side) // step, count - 1)
+            for side, step, count in zip(size_of(picture), block, size_of(weight), strict=True)
+        )
+        weight, limit = (xp.take(xp.take(blocks, columns, 3), rows, 2) for blocks in (weight, limit))
+        reach = xp.maximum(limit * 2 - abs(change), 0)
+        return picture - xp.maximum(xp.minimum(change, reach), -reach) * weight
+
+
+class Memory(NamedTuple):
+    """What one frame leaves for the next."""
+
+    picture: Any
+    moving: Array = 0.0  # for each block, from 0 to 1
+
+
+class NoiseFilter:
+    """One frame's turn. What applies the effect calls it, and its `after` is the next frame's `before`."""
+
+    def __init__(self, effect: Effect, before: Memory | None, usable: Array) -> None:
+        self._effect, self._before, self._usable = effect, before, usable
+        self.after: Memory | None = None
+
+    def __call__(self, denoiser: Denoiser, picture: Any, size: Size) -> Any:
+        side, before = 8 if size.width * size.height <= 1280 * 720 else 16, self._before
+        self.after = Memory(picture)
+        if before and min(size) >= side:
+            shift, spread = denoiser.compare(picture, before.picture, block := Size(side, side))
+            xp, (maps, strength) = namespace(shift), self._effect
+            gain = xp.enlarge((maps.contrast() - 1) * strength + 1, size_of(shift))
+            weight, limit, moving = _weigh(shift, spread, gain, before.moving)
+            self.after = Memory(
+                denoiser.hold(picture, before.picture, weight * self._usable, limit, block), moving
+            )
+        return self.after.picture
+
+
+def _weigh(shift: Array, spread: Array, gain: Array, moved: Array) -> tuple[Array, Array, Array]:
+    """The weight and the limit of each block, and whether it or one beside it moves."""
+    xp, to_input = namespace(shift), 255 / gain
+    shift, spread = abs(shift) * to_input, spread * to_input
+    usual_shift, usual_spread = _typical(shift), _typical(spread)
+    own = xp.maximum(
+        ramp(shift / usual_shift * (moved * WARY + 1), *SHIFTED), ramp(spread / usual_spread, *SPREAD)
+    )
+    moving = xp.dilate(own, 1, 1, 1, 1)
+    panning = xp.maximum(ramp(usual_shift, *MOST_SHIFT), ramp(usual_spread, *MOST_SPREAD))
+    panning = xp.maximum(panning, ramp(xp.mean(own, PICTURE), *CAMERA_MOVES))
+    # The square of the gain would leave the input's own noise, were that not alike from frame to frame.
+    weight = xp.minimum(1 - 2 / (gain * gain * gain + 1), MOST_WEIGHT)
+    return weight * (1 - moving) * (1 - panning), usual_spread * HELD / to_input, moving
+
+
+def _typical(values: Array) -> Array:
+    """A mean that what moves cannot raise by much."""
+    xp = namespace(values)
+    rough = xp.mean(xp.minimum(values, MOST_SPREAD[1] * 2), PICTURE)
+    return xp.maximum(xp.mean(xp.minimum(values, rough * 2), PICTURE), LEAST_NOISE)
