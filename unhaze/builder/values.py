@@ -62,8 +62,9 @@ class Value:
         return self.xp.node("Cast", self.shape, self, to=to)
 
     def becomes(self, tensor: gs.Variable) -> None:
-        """Write this value to one of the graph's own tensors."""
-        self.xp.elementwise("Identity", self).tensor.inputs[0].outputs = [tensor]
+        """Write this value to one of the graph's own tensors, in its type."""
+        cast = self.cast(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)))
+        cast.tensor.inputs[0].outputs = [tensor]
 
 
 class GraphArrays(Arrays):

@@ -40,9 +40,7 @@ def whole_frame(network: onnx.ModelProto, frame: FrameInfo, mode: Mode) -> onnx.
         hazy = xp.permute_dims(hazy.cast(onnx.TensorProto.FLOAT), (0, 3, 1, 2)) / 255
     clear, haze = dehaze_alone(hazy, run_network, info)
     if frame.io == "uint8":
-        clear = xp.permute_dims(xp.elementwise("Round", clear * 255), (0, 2, 3, 1)).cast(
-            onnx.TensorProto.UINT8
-        )
+        clear = xp.permute_dims(xp.elementwise("Round", clear * 255), (0, 2, 3, 1))
     clear.becomes(outer[OUTPUT])
     xp.reshape(haze, (built.batch, 1)).becomes(outer[HAZE])
     graph.inputs, graph.outputs = [outer[INPUT]], [outer[OUTPUT], outer[HAZE], *results]
