@@ -7,6 +7,7 @@ from unhaze.base.catalog import PRESETS, count_parameters
 from unhaze.base.errors import InputError
 from unhaze.model import laplace
 from unhaze.model.base import pad_by_reflection
+from unhaze.model.fourier_rwkv.bridge import filter_each_channel
 from unhaze.model.networks import ARCHITECTURES, create_network
 from unhaze.model.weights import load_network
 
@@ -83,3 +84,11 @@ def test_half_precision_survives_a_huge_squared_relu():
         expected = network(hazy)
         with torch.autocast("cpu", torch.float16):
             torch.testing.assert_close(network(hazy).float(), expected, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("size", [3, 7])
+def test_the_bridges_own_gradient_is_right(size):
+    x, kernels = (
+        torch.randn(2, 3, *shape, dtype=torch.float64).requires_grad_() for shape in ((4, 5), (size**2,))
+    )
+    assert torch.autograd.gradcheck(filter_each_channel, (x, kernels), fast_mode=True)

@@ -66,14 +66,16 @@ def test_a_mask_costs_what_it_changes_outside_itself(seed):
     fog = real_fog_batch(FOG.repeat(6, 2, 1, 1), Rng([seed], torch.device("cpu")))
     changed = (fog.covered != fog.pictures[:2]).any(1, keepdim=True)
     assert changed.any() and not (changed > fog.masks).any()
-    assert masking_loss(fog, fog.pictures**2, fog.covered**2) == 0
-    assert masking_loss(fog, fog.pictures**2, fog.covered) > 0.8
+    effect = fog.pictures[:2] ** 2 - fog.pictures[:2]
+    assert masking_loss(effect, effect + fog.masks, fog.masks) == 0
+    assert masking_loss(effect, 0 * effect, fog.masks) > 0.8
 
 
 def test_some_pictures_get_more_of_their_own_fog():
     tinted = FOG * torch.tensor([1, 0.9, 0.7]).view(3, 1, 1)
-    thick = thicken(tinted.repeat(50, 1, 1, 1), Rng([0], torch.device("cpu")))
+    thick, transmission = thicken(tinted.repeat(50, 1, 1, 1), Rng([0], torch.device("cpu")))
     contrast = thick[:, 1].std((1, 2)) / tinted[0, 1].std()
+    assert torch.allclose(contrast, transmission.flatten(), atol=1e-3)
     assert 10 < (contrast < 0.81).sum() < 30
     assert 0.14 < contrast.min() < 0.3
     assert torch.allclose(thick[:, 2] / thick[:, 0], torch.tensor(0.7), atol=1e-3)

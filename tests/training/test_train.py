@@ -19,7 +19,7 @@ from tests.training.conftest import TINY, save, scene
 from unhaze.base.catalog import OPEN, read_weights_info
 from unhaze.model.networks import create_network
 from unhaze.model.weights import load_network, save_weights
-from unhaze.training import loop, run_folder
+from unhaze.training import loop, objectives, run_folder
 from unhaze.training.config import read_config
 from unhaze.training.fine_tuning import fine_tuning
 
@@ -233,9 +233,11 @@ def test_two_processes_train_as_one(cli, configure, pairs, tmp_path):
 
 
 def poison(monkeypatch, steps):
-    total_loss, calls = loop.total_loss, iter(range(1000))
+    total_loss, calls = objectives.total_loss, iter(range(1000))
     monkeypatch.setattr(
-        loop, "total_loss", lambda *given: total_loss(*given) * (torch.nan if next(calls) in steps else 1)
+        objectives,
+        "total_loss",
+        lambda *given: total_loss(*given) * (torch.nan if next(calls) in steps else 1),
     )
 
 
@@ -275,7 +277,7 @@ def test_a_short_run_of_nothing_but_nan_fails(cli, configure, monkeypatch, tmp_p
 
 
 def test_running_out_of_gpu_memory_is_one_line(cli, configure, monkeypatch):
-    monkeypatch.setattr(loop, "total_loss", Mock(side_effect=torch.OutOfMemoryError))
+    monkeypatch.setattr(objectives, "total_loss", Mock(side_effect=torch.OutOfMemoryError))
     result = cli("train", configure())
     assert result.status == 1
     assert "data.memory_gb" in result.err.splitlines()[-1]

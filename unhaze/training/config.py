@@ -40,6 +40,8 @@ class Data(Section):
     pairs: Location | None = None
     # Videos, pictures and folders of real fog, which need no clear twin.
     fog: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
+    # For the airlight head: the share of such fog that is drawn on `clear` instead, where little is real.
+    drawn_fog: Share = 0
     # Depth maps named as the clear pictures, larger where farther.
     depth: Location | None = None
     # Or a model that estimates them: its name on Hugging Face, or its folder.
@@ -53,6 +55,8 @@ class Data(Section):
     detail: int = Field(default=2, ge=1, le=8)
     # Quarter turns and vertical flips, besides the horizontal flips that are always made.
     rotate: bool = False
+    # For the airlight head: the share of steps that show it the pictures on their side or upside down.
+    turned: Share = 0
     memory_gb: Weight = 2
 
     @model_validator(mode="after")
@@ -87,6 +91,11 @@ class Synthesis(Section):
     as_filmed: Share = 0
     # Of clear samples: bare surfaces that look like fog.
     surfaces: Share = 0.35
+    # Of clear samples: smooth roads seen from above, and views of low contrast.
+    from_above: Share = 0
+    washed_out: Share = 0
+    # Of all samples: those pieced together from two pictures, so that a few hundred are not learnt by heart.
+    collages: Share = 0
     # Of fog and night samples, and of fewer clear ones: seen from inside a vehicle.
     cabin: Share = 0.25
     noise: Share = 0.25
@@ -106,10 +115,12 @@ class Loss(Section):
     amplitude: Weight = 0
     colour: Weight = 0
     real_fog: Weight = 0
+    # For the airlight head: its reading of the haze.
+    reading: Weight = 0.3
 
     @model_validator(mode="after")
     def _has_some(self) -> "Loss":
-        if not any(self.model_dump().values()):
+        if not any(self.model_dump(exclude={"reading"}).values()):
             raise ValueError("at least one term must be above 0")
         return self
 
@@ -122,6 +133,8 @@ class Optimizer(Section):
     warmup_steps: int = Field(default=0, ge=0, lt=2**63)
     weight_decay: Weight = 0
     clip_norm: float = Field(default=1, gt=0)
+    # Muon's own arithmetic in BF16: quicker on a processor that has it, and far slower on others.
+    bf16: bool = False
     ema: float = Field(default=0.999, ge=0, lt=1)
 
 

@@ -28,6 +28,22 @@ _GUIDED: dict[str, Any] = {
     },
     "batch": 12,
 }
+# Likewise for the airlight head, from configs/fourier-rwkv-open.yaml.
+_AIRLIGHT: dict[str, Any] = _GUIDED | {
+    "synthesis": {
+        "weather": {"clear": 0.48, "haze": 0.48, "fog": 0.02, "night": 0.02},
+        "as_filmed": 0.45,
+        "surfaces": 0.06,
+        "from_above": 0.17,
+        "washed_out": 0.5,
+        "collages": 0.3,
+        "cabin": 0.2,
+        "noise": 0.08,
+        "compression": 0.03,
+        "max_gain": 4,
+    },
+    "loss": {"pixel": 0.2, "guided": 1.5, "contrast": 0.05, "colour": 0.7, "real_fog": 0.015},
+}
 
 
 def fine_tuning(
@@ -41,8 +57,13 @@ def fine_tuning(
     if (begun := read_progress(output)) and begun.recipe.get("model") == model:
         # A run keeps the recipe that it began with, which may be an earlier release's.
         recipe = begun.recipe | {"data": begun.recipe.get("data", {}) | data}
-    elif (weights := find_model(model).weights) and read_weights_info(weights).usage.mode == "guided":
-        recipe = _GUIDED | {"data": data | {"detail": 1}}
+    elif (weights := find_model(model).weights) and (
+        info := read_weights_info(weights)
+    ).usage.mode == "guided":
+        if info.config.get("head") == "airlight":
+            recipe = _AIRLIGHT | {"data": data | {"detail": 1, "drawn_fog": 0.5, "turned": 0.3}}
+        else:
+            recipe = _GUIDED | {"data": data | {"detail": 1}}
     else:
         recipe = {"data": data, "loss": {"real_fog": _GUIDED["loss"]["real_fog"] if data.get("fog") else 0}}
     settings = {

@@ -27,7 +27,7 @@ from unhaze.model.weights import load_network
 from unhaze.training.checkpoint import TrainingState
 from unhaze.training.config import TrainingConfig
 from unhaze.training.data.batches import BatchLoader
-from unhaze.training.losses import total_loss
+from unhaze.training.objectives import OnMaps, OnPictures
 from unhaze.training.optimizer import learning_rate
 from unhaze.training.progress import Progress, read_progress
 from unhaze.training.run_folder import BEST, LAST, RunFolder, diverged
@@ -87,6 +87,8 @@ def _train_stage(config: TrainingConfig, start: _Start, accelerator: Accelerator
     processes, device = accelerator.num_processes, accelerator.device
     network, usage, trained, terms = start
     network.to(device)
+    if network.gives_maps and usage.mode != "guided":
+        raise InputError("usage.mode: the airlight head needs guided mode; set it to `guided`")
     with ExitStack() as stack:
         batches = BatchLoader(config, usage, stack.enter_context(ThreadPoolExecutor()), device)
         if not trained:
@@ -196,11 +198,11 @@ class _Trainer:
         state: TrainingState,
         batches: BatchLoader,
     ) -> None:
-        self.config, self.usage, self.state, self.batches = config, usage, state, batches
-        self.accelerator = accelerator
-        self.model = accelerator.prepare_model(state.network)
+        self.config, self.state, self.accelerator = config, state, accelerator
         on_gpu = accelerator.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.bf16 = on_gpu if config.precision == "auto" else config.precision == "bf16"
+        bf16 = on_gpu if config.precision == "auto" else config.precision == "bf16"
+        kind = OnMaps if state.network.gives_maps else OnPictures
+        self.objective = accelerator.prepare_model(kind(state.network, config, usage, batches, bf16))
 
     def run(self) -> Iterator[tuple[dict[str, float], bool]]:
         """Step until a limit is reached, giving each step's metrics and whether it was the last."""
@@ -209,23 +211,25 @@ class _Trainer:
         hidden = None if self.accelerator.is_main_process else True
         with tqdm(total=self.config.steps, initial=state.progress.step, unit="step", disable=hidden) as bar:
             while not self._finished():
-                loss, norm, rate = self._step()
-                bad_steps = 0 if math.isfinite(norm) else bad_steps + 1
+                metrics = self._step()
+                bad_steps = 0 if math.isfinite(metrics["gradient_norm"]) else bad_steps + 1
                 if bad_steps in (MAX_BAD_STEPS, self.config.steps):
                     raise diverged(state.progress.step + 1, self.config.output)
                 # Processes must agree on the time, or they would stop at different steps.
-                shared = torch.tensor([loss, time.monotonic() - began], device=self.accelerator.device)
+                shared = torch.tensor(
+                    [metrics["loss"], time.monotonic() - began], device=self.accelerator.device
+                )
                 loss, seconds = self.accelerator.reduce(shared, "mean").tolist()
                 state.update_progress(step=state.progress.step + 1, seconds=seconds)
                 bar.set_postfix(loss=loss, refresh=False)
                 bar.update()
-                yield {"loss": loss, "gradient_norm": norm, "rate": rate}, self._finished()
+                yield metrics | {"loss": loss}, self._finished()
 
     def _finished(self) -> bool:
         progress, steps, minutes = self.state.progress, self.config.steps, self.config.minutes
         return progress.step >= (steps or math.inf) or progress.seconds >= 60 * (minutes or math.inf)
 
-    def _step(self) -> tuple[float, float, float]:
+    def _step(self) -> dict[str, float]:
         config, state, step = self.config, self.state, self.state.progress.step
         done = (
             step / config.steps
@@ -235,9 +239,8 @@ class _Trainer:
         rate = learning_rate(config.optimizer, step, done)
         for group in state.optimizer.param_groups:
             group["lr"] = rate
-        share = step, self.accelerator.process_index, self.accelerator.num_processes
-        batch, fog = self.batches.training(*share), self.batches.real_fog(*share)
-        loss = total_loss(self._forward, batch, config.loss, self.usage, fog)
+        terms = self.objective(step, self.accelerator.process_index, self.accelerator.num_processes)
+        loss = torch.stack([*terms.values()]).sum()
         state.optimizer.zero_grad()
         loss.backward()
         # Gradients are already averaged over the processes, so all of them skip the same steps.
@@ -253,8 +256,5 @@ class _Trainer:
                 # Such as a batch norm's statistics, which are running averages already.
                 for kept, current in zip(state.ema.buffers(), state.network.buffers(), strict=True):
                     kept.copy_(current)
-        return loss.item(), norm, rate
-
-    def _forward(self, hazy: Tensor) -> Tensor:
-        with torch.autocast(self.accelerator.device.type, torch.bfloat16, enabled=self.bf16):
-            return self.model(hazy)
+        values = {name: term.item() for name, term in (terms | {"loss": loss}).items()}
+        return values | {"gradient_norm": norm, "rate": rate}

@@ -72,6 +72,18 @@ def colour_loss(output: Tensor, target: Tensor) -> Tensor:
     return (error - error.mean(1, keepdim=True)).abs().mean()
 
 
+# The terms that compare a result with its clear twin, by their names in a config.
+PAIRED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "pixel": F.l1_loss,
+    "fourier": fourier_loss,
+    "laplace": laplace_loss,
+    "guided": rms_loss,
+    "contrast": contrast_loss,
+    "amplitude": amplitude_loss,
+    "colour": colour_loss,
+}
+
+
 def _loss_on_real_fog(fog: RealFog, cleared: Tensor, covered: Tensor, usage: InferenceSettings) -> Tensor:
     if usage.mode == "guided":
         maps = fit(fog.pictures, cleared, usage.radius, usage.eps)
@@ -80,7 +92,8 @@ def _loss_on_real_fog(fog: RealFog, cleared: Tensor, covered: Tensor, usage: Inf
         shown, clipping = cleared, clipping_loss(fog.pictures, cleared)
     # The fit clips what it is given, which would leave nothing to pull the network back into range.
     overflow = (cleared - cleared.clamp(0, 1)).abs().mean()
-    masking = masking_loss(fog, cleared, covered)
+    unmasked = fog.pictures[: len(covered)]
+    masking = masking_loss(cleared[: len(covered)] - unmasked, covered - unmasked, fog.masks)
     return real_fog_loss(fog.pictures, shown) + 16 * clipping + 20 * overflow + 1.2 * masking
 
 
@@ -98,18 +111,9 @@ def total_loss(
         inputs = hazy, fog.pictures, fog.covered
         output, cleared, covered = network(torch.cat(inputs)).split([*map(len, inputs)])
         loss = weights.real_fog * _loss_on_real_fog(fog, cleared, covered, usage)
-    loss = loss + weights.pixel * F.l1_loss(output, clear)
-    if weights.fourier:
-        loss = loss + weights.fourier * fourier_loss(output, clear)
-    if weights.laplace:
-        loss = loss + weights.laplace * laplace_loss(output, clear)
-    if weights.guided:
-        output, clear = apply(fit(hazy, output, usage.radius, usage.eps), batch.hazy), batch.clear
-        loss = loss + weights.guided * rms_loss(output, clear)
-    if weights.contrast:
-        loss = loss + weights.contrast * contrast_loss(output, clear)
-    if weights.amplitude:
-        loss = loss + weights.amplitude * amplitude_loss(output, clear)
-    if weights.colour:
-        loss = loss + weights.colour * colour_loss(output, clear)
+    for name, term in PAIRED.items():
+        if weight := getattr(weights, name):
+            if name == "guided":  # This term and those after it judge what the guided fit shows.
+                output, clear = apply(fit(hazy, output, usage.radius, usage.eps), batch.hazy), batch.clear
+            loss = loss + weight * term(output, clear)
     return loss

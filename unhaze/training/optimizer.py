@@ -17,10 +17,17 @@ MIN_MATRIX_SIDE = 8
 class Muon(torch.optim.AdamW):
     """AdamW, except that `matrices` move along their orthogonalised momentum, at the same rate.
 
-    PyTorch's own Muon takes no convolutions and works in BF16, which most CPUs only emulate.
+    PyTorch's own Muon takes no convolutions and always works in BF16, which most CPUs only emulate.
     """
 
-    def __init__(self, matrices: list[nn.Parameter], others: list[nn.Parameter], weight_decay: float) -> None:
+    def __init__(
+        self,
+        matrices: list[nn.Parameter],
+        others: list[nn.Parameter],
+        weight_decay: float,
+        bf16: bool = False,
+    ) -> None:
+        self._dtype = torch.bfloat16 if bf16 else torch.float32
         groups = [{"params": matrices, "weight_decay": weight_decay}, {"params": others, "weight_decay": 0}]
         super().__init__(groups, betas=(0.9, 0.99), fused=True)
 
@@ -34,7 +41,7 @@ class Muon(torch.optim.AdamW):
             if not state:
                 state.update(step=torch.zeros(()), momentum=torch.zeros_like(matrix))
             state["momentum"].lerp_(matrix.grad, 0.07)
-            update = orthogonalised(matrix.grad.lerp(state["momentum"], 0.93).flatten(1))
+            update = orthogonalised(matrix.grad.lerp(state["momentum"], 0.93).flatten(1).to(self._dtype))
             # This scale gives the update the size that one of Adam's has.
             rate = group["lr"] * 0.2 * math.sqrt(max(update.shape))
             matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.view_as(matrix), alpha=rate)
@@ -62,7 +69,7 @@ def create_optimizer(network: nn.Module, settings: config.Optimizer) -> torch.op
     matrices = [layer.weight for layer in layers if min(layer.weight.shape[:2]) >= MIN_MATRIX_SIDE]
     taken = set(matrices)
     others = [parameter for parameter in network.parameters() if parameter not in taken]
-    return Muon(matrices, others, settings.weight_decay)  # type: ignore[arg-type]
+    return Muon(matrices, others, settings.weight_decay, settings.bf16)  # type: ignore[arg-type]
 
 
 def learning_rate(settings: config.Optimizer, step: int, progress: float) -> float:

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unhaze.model.arrays import torch_arrays
 from unhaze.training.rng import Rng
-from unhaze.training.spatial import coordinates
+from unhaze.training.spatial import box_mean, coordinates
 
 THICKENED_SHARE = 0.4
 # The mean detail of a clear road. The less of it a picture has, the more gain it is given, though not all
@@ -27,6 +26,16 @@ LIT_ROAD, GROUND_KEPT = 0.42, 0.95
 BLACK, WHITE, SOFTNESS = 0.06, 0.98, 0.008
 # Detail this faint is the sensor's and the codec's, not the scene's.
 NOISE = 0.003
+WEIGHTS = {
+    "contrast": 1.3,
+    "veil": 7,
+    "ground": 3,
+    "cast": 20,
+    "tint": 8,
+    "blotches": 22,
+    "clouds": 5,
+    "dimmed": 1.5,
+}
 
 _PICTURE = (1, 2, 3)
 
@@ -42,20 +51,27 @@ class RealFog(NamedTuple):
 
 def real_fog_batch(crops: Tensor, rng: Rng) -> RealFog:
     """`crops` has the three channels of the pictures, and then those of their pixels."""
-    # Other exposures and white balances, so that a few hundred pictures are not learnt by heart.
-    look = rng.uniform(len(crops), 0.85, 1.08) * rng.tint(len(crops), 0.02)
-    pictures, pixels = thicken(crops * look.repeat(1, 2, 1, 1), rng).chunk(2, 1)
+    pictures, pixels = thicken(vary_exposure(crops, rng), rng)[0].chunk(2, 1)
     return RealFog(pictures, pixels, *cover(pictures[: max(1, len(pictures) // 3)], rng))
 
 
-def thicken(crops: Tensor, rng: Rng) -> Tensor:
-    """Put more of their own fog in front of some pictures, since few were taken in the very thickest."""
+def vary_exposure(crops: Tensor, rng: Rng) -> Tensor:
+    """Other exposures and white balances, so that a few hundred pictures are not learnt by heart."""
+    look = rng.uniform(len(crops), 0.85, 1.08) * rng.tint(len(crops), 0.02)
+    return crops * look.repeat(1, crops.shape[1] // 3, 1, 1)
+
+
+def thicken(crops: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
+    """Put more of their own fog in front of some pictures, since few were taken in the very thickest.
+
+    Also gives the transmission of what was added.
+    """
     count, fog = len(crops), crops[:, :3]
     veil = _dark_channel(fog)
     weights = (40 * veil.flatten(1)).softmax(1).view_as(veil)
     light = (fog * weights).sum((2, 3), keepdim=True) * rng.uniform(count, 0.9, 1.05)
     transmission = rng.log_uniform(count, 0.15, 0.8) ** rng.bernoulli(count, THICKENED_SHARE)
-    return light.repeat(1, crops.shape[1] // 3, 1, 1).lerp(crops, transmission).clamp(0, 1)
+    return light.repeat(1, crops.shape[1] // 3, 1, 1).lerp(crops, transmission).clamp(0, 1), transmission
 
 
 def cover(fog: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
@@ -69,10 +85,13 @@ def cover(fog: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
     return torch.where(masks, fog.flip(3).roll(round(2 * edge * width), 3), fog), masks.float()
 
 
-def masking_loss(fog: RealFog, plain: Tensor, covered: Tensor) -> Tensor:
-    """How much a mask changes the effect on the rest of the picture, as a share of that effect."""
-    plain, rest = plain[: len(covered)], 1 - fog.masks
-    effect = _mean((plain.detach() - fog.pictures[: len(covered)]).abs(), rest)
+def masking_loss(plain: Tensor, covered: Tensor, masks: Tensor) -> Tensor:
+    """How much a mask changes the effect on the rest of the picture, as a share of that effect.
+
+    `plain` and `covered` are what is added to the picture, without the mask and with it.
+    """
+    rest = 1 - masks
+    effect = _mean(plain.detach().abs(), rest)
     return (_mean((covered - plain).abs(), rest) / (effect + 0.02)).mean()
 
 
@@ -85,6 +104,10 @@ def clipping_loss(pixels: Tensor, result: Tensor) -> Tensor:
 
 
 def real_fog_loss(fog: Tensor, result: Tensor) -> Tensor:
+    return torch.stack([WEIGHTS[name] * term for name, term in real_fog_terms(fog, result).items()]).sum()
+
+
+def real_fog_terms(fog: Tensor, result: Tensor) -> dict[str, Tensor]:
     """More detail and less veil, with the ground still lit, and no new tint or blotches."""
     before, after = _grey(fog), _grey(result.clamp(0, 1))
     old, new = _detail(before), _detail(after)
@@ -110,9 +133,7 @@ def real_fog_loss(fog: Tensor, result: Tensor) -> Tensor:
     tints = [_blur(picture - picture.mean(1, keepdim=True), 3) for picture in (fog, result)]
     strengths = [(tint.square().sum(1, keepdim=True) + 1e-6).sqrt() for tint in tints]
     veiled = torch.exp(8 * (dark - light))
-    cast = _mean(F.relu(strengths[1] - strengths[0]), veiled) + 0.4 * (tints[1] - tints[0]).abs().mean(
-        _PICTURE
-    )
+    cast, tint = _mean(F.relu(strengths[1] - strengths[0]), veiled), (tints[1] - tints[0]).abs()
 
     # Where there is nothing to see, the change must be even: a halo is as plain there as a blotch.
     change = after - before
@@ -122,8 +143,8 @@ def real_fog_loss(fog: Tensor, result: Tensor) -> Tensor:
     clouds = _mean((change - layers).abs(), blank)
     # The sky may be dimmed a little, but no more than the fog before it.
     dimmed = _mean(F.relu(-change - 0.08) + F.relu(change - 0.12), blank)
-    terms = 1.3 * contrast + 7 * veil + 3 * ground + 20 * cast + 22 * blotches + 5 * clouds + 1.5 * dimmed
-    return terms.mean()
+    terms = contrast, veil, ground, cast, tint, blotches, clouds, dimmed
+    return {name: term.mean() for name, term in zip(WEIGHTS, terms, strict=True)}
 
 
 def _grey(pictures: Tensor) -> Tensor:
@@ -131,7 +152,7 @@ def _grey(pictures: Tensor) -> Tensor:
 
 
 def _blur(pictures: Tensor, side: int) -> Tensor:
-    return torch_arrays(pictures).box_mean(pictures, side // 2)
+    return box_mean(pictures, side // 2)
 
 
 def _detail(grey: Tensor) -> Tensor:
@@ -139,7 +160,10 @@ def _detail(grey: Tensor) -> Tensor:
 
 
 def _dark_channel(pictures: Tensor) -> Tensor:
-    return -F.max_pool2d(-pictures.amin(1, keepdim=True), 3, 1, 1)
+    """The least value within a pixel of each. Slices are far quicker than pooling, on a CPU."""
+    dark = F.pad(pictures.amin(1, keepdim=True), (1, 1, 1, 1), value=torch.inf)
+    dark = dark[:, :, :-2].minimum(dark[:, :, 1:-1]).minimum(dark[:, :, 2:])
+    return dark[..., :-2].minimum(dark[..., 1:-1]).minimum(dark[..., 2:])
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from unhaze.base.info import InferenceSettings
+from unhaze.model.base import Network
 from unhaze.picture.apply import apply
-from unhaze.picture.maps import fit
+from unhaze.picture.maps import fit, from_cells
 from unhaze.training.spatial import to_working_size
 from unhaze.training.synthesis.haze import Batch
 
@@ -25,7 +26,7 @@ class Validation(NamedTuple):
 
 
 @torch.no_grad()
-def validate(network: nn.Module, sets: dict[str, list[Batch]], usage: InferenceSettings) -> Validation:
+def validate(network: Network, sets: dict[str, list[Batch]], usage: InferenceSettings) -> Validation:
     scores: dict[str, list[float]] = {name: [] for name in [*sets, "clear_weather"]}
     samples = {}
     for name, batches in sets.items():
@@ -43,9 +44,11 @@ def validate(network: nn.Module, sets: dict[str, list[Batch]], usage: InferenceS
     return Validation({name: sum(values) / len(values) for name, values in scores.items() if values}, samples)
 
 
-def dehaze(network: nn.Module, hazy: Tensor, usage: InferenceSettings) -> Tensor:
+def dehaze(network: Network, hazy: Tensor, usage: InferenceSettings) -> Tensor:
     """What the runtime would show."""
     seen = to_working_size(hazy, usage)
+    if network.gives_maps:
+        return apply(from_cells(network.maps(seen)), hazy).clamp(0, 1)
     output = network(seen)
     if usage.mode == "guided":
         output = apply(fit(seen, output, usage.radius, usage.eps), hazy)

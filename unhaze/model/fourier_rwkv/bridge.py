@@ -1,9 +1,12 @@
 """The semantic bridge, which joins an encoder feature to the decoder. Features are (B, C, H, W)."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unhaze.model.ops.nodes import exporting
 from unhaze.model.precision import full_precision
 
 KERNEL_SIZES = (3, 5, 7)
@@ -26,12 +29,35 @@ class SemanticKernels(nn.Module):
 def filter_each_channel(x: Tensor, kernels: Tensor) -> Tensor:
     batch, channels, height, width = x.shape
     size = round(kernels.shape[-1] ** 0.5)
-    # Channels-last takes a fifth off a small network's training step on a CPU.
-    planes = x.reshape(1, batch * channels, height, width).contiguous(memory_format=torch.channels_last)
-    filtered = F.conv2d(
-        planes, kernels.reshape(-1, 1, size, size), padding=size // 2, groups=batch * channels
-    )
+    planes = x.reshape(1, batch * channels, height, width)
+    kernels = kernels.reshape(-1, 1, size, size)
+    if kernels.requires_grad and x.is_cpu and x.dtype == kernels.dtype and not exporting():
+        filtered = _FilterPlanes.apply(planes, kernels)
+    else:
+        filtered = _filter_planes(planes, kernels, size // 2)
     return filtered.contiguous().reshape(x.shape)
+
+
+def _filter_planes(planes: Tensor, kernels: Tensor, padding: int) -> Tensor:
+    # Channels-last takes a fifth off a small network's training step on a CPU.
+    planes = planes.contiguous(memory_format=torch.channels_last)
+    return F.conv2d(planes, kernels, padding=padding, groups=len(kernels))
+
+
+class _FilterPlanes(torch.autograd.Function):
+    """Both gradients as forward convolutions. On a CPU, PyTorch's own takes half of a training step."""
+
+    @staticmethod
+    def forward(ctx: Any, planes: Tensor, kernels: Tensor) -> Tensor:
+        ctx.save_for_backward(planes, kernels)
+        return _filter_planes(planes, kernels, kernels.shape[-1] // 2)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        planes, kernels = ctx.saved_tensors
+        grad, reach = grad.to(planes.dtype), kernels.shape[-1] // 2
+        grad_kernels = _filter_planes(F.pad(planes, [reach] * 4), grad.transpose(0, 1), 0)
+        return _filter_planes(grad, kernels.flip(2, 3), reach), grad_kernels.transpose(0, 1)
 
 
 class ScaleSelection(nn.Module):

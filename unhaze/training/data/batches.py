@@ -25,7 +25,9 @@ from unhaze.training.data.sources import (
     training_sources,
     with_depth,
 )
-from unhaze.training.real_fog import RealFog, real_fog_batch
+from unhaze.training.probes import Probes, draw_probes, greyed, with_traffic
+from unhaze.training.reading import Haze, haze_between, unless_blank
+from unhaze.training.real_fog import RealFog, real_fog_batch, thicken, vary_exposure
 from unhaze.training.rng import Rng
 from unhaze.training.spatial import shrink
 from unhaze.training.synthesis.haze import Batch, synthesise
@@ -36,6 +38,8 @@ VALIDATION_SIDE = 1024
 VALIDATION_SAMPLES = 128
 # What stands in for real fog where there is none.
 DRAWN_FOG = Weather(clear=0, haze=0, fog=0.85, night=0.15)
+# The least haze that real fog is taken to have.
+REAL_HAZE = 0.35
 
 
 class PictureCache:
@@ -69,6 +73,9 @@ class PictureCache:
             return self._resident[index]
         self.prefetch([index])
         return torch.from_numpy(self._pending.pop(index).result()).to(self._device).permute(2, 0, 1)
+
+    def sample(self, count: int, rng: Rng) -> list[Tensor]:
+        return [self[int(index)] for index in rng.numpy.integers(len(self), size=count)]
 
     def prefetch(self, indices: list[int]) -> None:
         """Start to read pictures that will soon be asked for."""
@@ -125,7 +132,7 @@ class BatchLoader:
             return None
         rng = Rng([self._config.seed, step, rank, 1], self._device)
         source, count = self._fog or self._training, max(1, self._config.batch // ranks // 2)
-        chosen = [source[int(index)] for index in rng.numpy.integers(len(source), size=count)]
+        chosen = source.sample(count, rng)
         if not self._fog:
             drawn = self._make(chosen, self._config.synthesis.model_copy(update={"weather": DRAWN_FOG}), rng)
             return real_fog_batch(shrink(drawn.hazy, self._fog_size).repeat(1, 2, 1, 1), rng)
@@ -133,6 +140,29 @@ class BatchLoader:
         pictures = torch.cat([_resized(crop[:, :3], self._fog_size, "bilinear") for crop in crops])
         pixels = torch.cat([_resized(crop[:, 3:], self._fog_size, "nearest-exact") for crop in crops])
         return real_fog_batch(torch.cat([pictures, pixels], 1) / 255, rng)
+
+    def probes(self, step: int, rank: int, ranks: int) -> Probes | None:
+        """What `real_fog` is to other networks, for one with the airlight head."""
+        config, size = self._config, self._fog_size
+        if not config.loss.real_fog:
+            return None
+        rng, count = Rng([config.seed, step, rank, 1], self._device), max(1, config.batch // ranks // 2)
+        drawn = len(rng.subset(count, config.data.drawn_fog)) if self._fog else count
+        pictures, hazes = [], []
+        if drawn:
+            chosen = self._training.sample(drawn, rng)
+            pair = self._make(chosen, config.synthesis.model_copy(update={"weather": DRAWN_FOG}), rng)
+            pictures.append(shrink(pair.hazy, size))
+            hazes.append(haze_between(*pair))
+        if drawn < count:
+            pictures.append(self._views(self._fog.sample(count - drawn, rng), size, rng)[:, :3] / 255)
+            hazes.append(pictures[-1].new_full((count - drawn, 1, 1, 1), REAL_HAZE))
+        order = torch.from_numpy(rng.numpy.permutation(count)).to(self._device)
+        others = self._training.sample(count, rng)
+        fog = with_traffic(torch.cat(pictures)[order], self._views(others, size, rng)[:, :3] / 255, rng)
+        fog, transmission = thicken(greyed(vary_exposure(fog, rng), rng), rng)
+        haze = 1 - (1 - torch.cat(hazes)[order]) * transmission
+        return draw_probes(fog, unless_blank(Haze(haze, (order >= drawn).view_as(haze)), fog), rng)
 
     def validation(self) -> dict[str, list[Batch]]:
         """Sets of batches by name, the same every time. The first set chooses the best checkpoint."""
@@ -153,15 +183,15 @@ class BatchLoader:
         return [int(_shuffled(count, self._config.seed, place // count)[place % count]) for place in places]
 
     def _make(self, pictures: list[Tensor], synthesis: Synthesis, rng: Rng) -> Batch:
-        size = self._size
-        crops = torch.cat(
-            [_resized(self._crop(each, size, rng.numpy), size, "bilinear") for each in pictures]
-        )
+        crops = self._views(pictures, self._size, rng)
         clear, known = crops[:, :3] / 255, crops[:, 3:]
         if self._config.data.pairs:
             return Batch(known / 255, clear)
         depth = ((known - 128) / DEPTH_STEPS).exp() if known.numel() else None
         return synthesise(clear, depth, synthesis, rng)
+
+    def _views(self, pictures: list[Tensor], size: Size, rng: Rng) -> Tensor:
+        return torch.cat([_resized(self._crop(each, size, rng.numpy), size, "bilinear") for each in pictures])
 
     def _crop(self, picture: Tensor, size: Size, random: np.random.Generator) -> Tensor:
         if self._config.data.rotate:

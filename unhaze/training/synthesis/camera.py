@@ -34,11 +34,13 @@ def compress(images: Tensor, rng: Rng) -> Tensor:
     count, _, height, width = images.shape
     index = torch.arange(BLOCK, device=images.device)
     basis = F.normalize(torch.cos(torch.pi / BLOCK * index[:, None] * (index + 0.5)), dim=1)
-    transform = torch.kron(torch.tensor(RGB_TO_YUV, device=images.device), torch.kron(basis, basis))
+    to_yuv, cosines = torch.tensor(RGB_TO_YUV, device=images.device), torch.kron(basis, basis)
+    transform = torch.kron(to_yuv, cosines)
+    inverse = torch.kron(to_yuv.inverse().contiguous(), cosines.T.contiguous())
     coarseness = (1 + (index[:, None] + index) / 4).flatten().repeat(3).view(-1, 1, 1)
     step = rng.log_uniform(count, 0.004, 0.03) * coarseness
 
     padded = F.pad(images, (0, -width % BLOCK, 0, -height % BLOCK), mode="replicate")
     spectrum = torch.einsum("fp,nphw->nfhw", transform, F.pixel_unshuffle(padded, BLOCK))
-    blocks = torch.einsum("pf,nfhw->nphw", transform.inverse(), (spectrum / step).round() * step)
+    blocks = torch.einsum("pf,nfhw->nphw", inverse, (spectrum / step).round() * step)
     return F.pixel_shuffle(blocks, BLOCK)[..., :height, :width].clamp(0, 1)

@@ -9,7 +9,7 @@ from torch import Tensor
 from unhaze.training.config import Synthesis
 from unhaze.training.rng import Rng
 from unhaze.training.spatial import resize_like
-from unhaze.training.synthesis import camera, scenes
+from unhaze.training.synthesis import camera, lookalikes, scenes
 from unhaze.training.synthesis.atmosphere import WEATHERS, Atmosphere
 from unhaze.training.synthesis.depth import halved, road_depth, sky
 from unhaze.training.synthesis.highway import highway
@@ -48,6 +48,8 @@ def synthesise(images: Tensor, depth: Tensor | None, settings: Synthesis, rng: R
     drawn = rng.numpy.choice(list(shares), len(images), p=np.divide([*shares.values()], sum(shares.values())))
     altered = rng.numpy.random(len(images)) < np.where(drawn == "clear", *ALTERED_SHARES)
     filmed, images = images, images.clone()
+    if settings.collages and depth is None and (rows := rng.subset(len(images), settings.collages)):
+        images[rows] = scenes.collage(images[rows], filmed[[row - 1 for row in rows]], rng)
     if rows := np.flatnonzero(altered).tolist():
         images[rows] = _vary_scenes(images[rows], rng)
     hazy, clear = torch.empty_like(images), torch.empty_like(images)
@@ -132,6 +134,11 @@ def _clear_weather(images: Tensor, settings: Synthesis, rng: Rng) -> Tensor:
         images[rows] = black.lerp(white, images[rows])
     if rows := rng.subset(len(images), CLEAR_CABIN_FACTOR * settings.cabin):
         images[rows] = _from_a_cabin(images[rows], images[rows], rng)
+    # A share of 0 draws nothing, so that runs from before these settings keep their batches.
+    if settings.washed_out and (rows := rng.subset(len(images), settings.washed_out)):
+        images[rows] = lookalikes.washed_out(images[rows], rng)
+    if settings.from_above and (rows := rng.subset(len(images), settings.from_above)):
+        images[rows] = lookalikes.road_from_above(images[rows], rng)
     # Never behind a windscreen, where a view so blank can only be fog.
     if rows := rng.subset(len(images), settings.surfaces):
         images[rows] = scenes.bare_surface(images[rows], rng)

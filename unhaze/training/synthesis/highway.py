@@ -20,7 +20,7 @@ def highway(images: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
     # The top of a photograph is mostly sky.
     texture = resize_like(images[..., height // 3 :, :], images)
     verge = texture.lerp(texture.mean((2, 3), keepdim=True), rng.uniform(count, 0, 0.7))
-    scene = _paved(verge * rng.uniform(count, 0.35, 1), across, below.clamp(min=1e-3), rng)
+    scene = _with_road(verge * rng.uniform(count, 0.35, 1), across, below.clamp(min=1e-3), rng)
 
     # On the ground, nearness is the distance below the horizon. What lines the road has that of its foot.
     roadside = 0.02 + across.abs() * rng.log_uniform(count, 0.05, 0.6)
@@ -41,7 +41,15 @@ def highway(images: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
     return scene.clamp(0, 1), 1 / (0.1 + 5 * nearness)
 
 
-def _paved(verge: Tensor, across: Tensor, below: Tensor, rng: Rng) -> Tensor:
+def paved(images: Tensor, rng: Rng) -> Tensor:
+    """The photographs' own sky and land, with a wide and empty road in front."""
+    count, (x, y) = len(images), coordinates(images)
+    across, below = x - rng.uniform(count, 0.25, 0.75), y - rng.uniform(count, 0.35, 0.65)
+    ground = _with_road(images, across, below.clamp(min=1e-3), rng)
+    return images.lerp(ground, (below * len(y)).clamp(0, 1)).clamp(0, 1)
+
+
+def _with_road(verge: Tensor, across: Tensor, below: Tensor, rng: Rng) -> Tensor:
     count, _, height, width = verge.shape
     lanes = across / below * rng.uniform(count, 0.25, 0.7) + rng.uniform(count, -0.5, 0.5)
     grain = rng.log_uniform(count, 0.003, 0.05) * rng.normal(count, 1, height, width)

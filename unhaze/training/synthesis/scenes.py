@@ -26,6 +26,15 @@ def vary_look(images: Tensor, rng: Rng) -> Tensor:
     return torch.addcmul(black, images, white - black).clamp_(0, 1)
 
 
+def collage(images: Tensor, others: Tensor, rng: Rng) -> Tensor:
+    """The ground or one side of each picture, replaced with another picture's."""
+    count = len(images)
+    x, y = coordinates(images)
+    slant = rng.uniform(count, -1.3, 1.3) ** 3
+    past = y - rng.uniform(count, 0.35, 0.75) + slant * (x - 0.5) + 0.04 * rng.smooth_noise(images, 6)
+    return images.lerp(others, (past * len(y)).clamp(0, 1))
+
+
 def overcast(images: Tensor, sky: Tensor, rng: Rng) -> Tensor:
     """Turn the sky, a mask, into a flat grey or white."""
     cloud = rng.uniform(len(images), 0.68, 1) * rng.tint(len(images), 0.02)

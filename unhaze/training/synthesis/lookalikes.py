@@ -1,0 +1,79 @@
+"""Clear scenes that look like fog, and must be left alone. Pictures are (N, 3, H, W) in [0, 1]."""
+
+import torch
+from torch import Tensor
+
+from unhaze.training.rng import Rng
+from unhaze.training.spatial import box_mean, coordinates, resize_like
+from unhaze.training.synthesis.camera import blotches
+from unhaze.training.synthesis.depth import halved, road_depth, sky
+from unhaze.training.synthesis.highway import paved
+
+
+def road_from_above(images: Tensor, rng: Rng) -> Tensor:
+    """Asphalt or concrete whose grain is lost to the lens. Unlike fog, it is as sharp in every part."""
+    count, _, height, width = images.shape
+    x, y = coordinates(images)
+    x, y = x - rng.uniform(count, 0.2, 0.8), y - rng.uniform(count, 0.2, 0.8)
+    angle = rng.uniform(count, -1, 1) ** 3 * 1.1 + torch.pi / 2 * rng.bernoulli(count, 0.3)
+    across, along = x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
+    # A camera seldom looks straight down, so the lanes close in.
+    across = across / (1 + rng.uniform(count, 0, 0.7) * along)
+
+    streaks = resize_like(rng.normal(count, 1, 3, 24), images)
+    # The foot of a photograph is mostly real ground.
+    ground = resize_like(images[..., -height // 3 :, width // 3 : -width // 3].mean(1, keepdim=True), images)
+    ground = (ground - ground.mean((2, 3), keepdim=True)) * rng.bernoulli(count, 0.4)
+    shading = (
+        rng.log_uniform(count, 0.05, 0.8) * ground
+        + rng.uniform(count, 0, 0.07) * rng.smooth_noise(images, 2)
+        + rng.uniform(count, -0.35, 0.05) * (x**2 + y**2)
+        + rng.log_uniform(count, 0.002, 0.02) * rng.smooth_noise(images, 7)
+        + rng.log_uniform(count, 0.002, 0.035) * resize_like(rng.normal(count, 1, 48, 48), images)
+        + rng.log_uniform(count, 0.002, 0.025) * rng.normal(count, 1, height, width)
+        + rng.log_uniform(count, 0.001, 0.02) * streaks
+    )
+    road = rng.uniform(count, 0.22, 0.75) * rng.tint(count, rng.uniform(count, 0, 0.09)) * (1 + shading)
+
+    road = road + blotches(images, rng) * rng.bernoulli(count, 0.6)
+
+    def strip(aside: Tensor, ahead: Tensor, half_width: Tensor, half_length: Tensor) -> Tensor:
+        inside = torch.minimum(half_width - aside.abs(), half_length - ahead.abs())
+        return (0.5 + inside * width).clamp(0, 1)
+
+    for _ in range(3):
+        aside, ahead = across - rng.uniform(count, -0.5, 0.5), along - rng.uniform(count, -0.6, 0.6)
+        mark = strip(aside, ahead, rng.log_uniform(count, 0.002, 0.04), rng.log_uniform(count, 0.03, 1.5))
+        yellow = images.new_tensor([1.1, 1, 0.55]).view(3, 1, 1) ** rng.bernoulli(count, 0.15)
+        road = road.lerp(road * rng.uniform(count, 0.7, 1.7) * yellow, mark * rng.bernoulli(count, 0.65))
+    for _ in range(2):
+        size, there = rng.uniform(count, 0.05, 0.14), rng.bernoulli(count, 0.25)
+        aside, ahead = across - rng.uniform(count, -0.4, 0.4), along - rng.uniform(count, -0.8, 0.8)
+        body = strip(aside, ahead, size * (1 - 0.03 * (ahead / size) ** 2), 2.6 * size) * there
+        glass = strip(aside, ahead.abs() - 1.1 * size, 0.8 * size, 0.35 * size) * rng.uniform(count, 0.4, 0.9)
+        paint = rng.uniform(count, 0.05, 1) * rng.tint(count, rng.uniform(count, 0, 0.9) ** 2)
+        road = road * (1 - box_mean(body, 4) * rng.uniform(count, 0.2, 1))
+        road = road.lerp(paint.lerp(images, 0.2) * (1 - glass), body)
+    for share in (0.8, 0.3):
+        road = road.lerp(box_mean(road, 1), rng.uniform(count, 0.3, 1) * rng.bernoulli(count, share))
+    return road.clamp(0, 1)
+
+
+def washed_out(images: Tensor, rng: Rng) -> Tensor:
+    """A clear day through a poor lens or a windscreen, with hills that fade in the far distance."""
+    count = len(images)
+    images = images.lerp(paved(images, rng), rng.bernoulli(count, 0.5))
+    distance = (road_depth(halved(images), rng) - rng.uniform(count, 0.8, 1.3)).clamp(min=0)
+    veil = resize_like(1 - torch.exp(-rng.uniform(count, 0, 0.45) * distance), images)
+    blue = rng.uniform(count, 0.6, 0.9) * images.new_tensor([0.75, 0.9, 1.1]).view(3, 1, 1) ** rng.uniform(
+        count, 0, 1
+    )
+    saturation = rng.uniform(count, -0.15, 1.1).clamp(min=0)
+    images = images.mean(1, keepdim=True).lerp(images, saturation).lerp(blue, veil * (saturation > 0))
+    images = images.lerp(box_mean(images, 1), rng.uniform(count, -0.7, 0.7))
+    # Against the light, the ground is dark under a smooth sky, as a dashboard is before fog.
+    shade = rng.uniform(count, 0.25, 0.8) ** rng.bernoulli(count, 0.25)
+    images = (images * shade).lerp(images, resize_like(sky(halved(images)), images))
+    images = images + blotches(images, rng) * rng.bernoulli(count, 0.5)
+    black = rng.uniform(count, 0, 0.095) * rng.tint(count, 0.2 * saturation)
+    return black.lerp(rng.uniform(count, 0.5, 1.1) * rng.tint(count, 0.05 * saturation), images).clamp(0, 1)
