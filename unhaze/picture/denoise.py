@@ -9,19 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unhaze.base.info import Size
-from unhaze.picture.arrays import PICTURE, Array, namespace, size_of
+from unhaze.picture.arrays import PICTURE, Array, choose, namespace, size_of
 from unhaze.picture.smoothing import Effect, ramp
 
 # In 8-bit levels of the input. A block's shift is its mean change, and its spread that of its pixels' own.
 # As a picture's typical ones rise through these, it is no longer noise, but faint detail that moves.
-MOST_SHIFT, MOST_SPREAD = (0.55, 0.9), (1.5, 2.3)
+MOST_SHIFT, MOST_SPREAD = (0.55, 0.85), (1.4, 2.0)
 LEAST_NOISE = 0.1
 # A block starts to count as moving, and surely moves, at these multiples of a typical shift, or spread.
 SHIFTED, SPREAD = (4.5, 6.5), (2.2, 3.2)
 # Where something has just moved, a shift counts for this much more. So a faint walker is not lost midway.
 WARY = 0.8
-# Between these shares of moving blocks it may be the camera that moves, and the rest is let go too.
-CAMERA_MOVES = (0.04, 0.15)
+# Between these shares of moving blocks it may be the camera that moves.
+CAMERA_MOVES = (0.06, 0.2)
+# Then a typical block says nothing of the noise. With these in its place, only blank fog is held.
+PANNING_SHIFT, PANNING_SPREAD = 0.25, 0.5
 # A pixel that changes by this many typical spreads is held in full, and one at twice that not at all.
 HELD = 5.0
 MOST_WEIGHT = 0.91
@@ -82,15 +84,20 @@ def _weigh(shift: Array, spread: Array, gain: Array, moved: Array) -> tuple[Arra
     xp, to_input = namespace(shift), 255 / gain
     shift, spread = abs(shift) * to_input, spread * to_input
     usual_shift, usual_spread = _typical(shift), _typical(spread)
-    own = xp.maximum(
-        ramp(shift / usual_shift * (moved * WARY + 1), *SHIFTED), ramp(spread / usual_spread, *SPREAD)
-    )
-    moving = xp.dilate(own, 1, 1, 1, 1)
+    shift = shift * (moved * WARY + 1)
+
+    def moves(usual_shift: Array, usual_spread: Array) -> Array:
+        return xp.maximum(ramp(shift / usual_shift, *SHIFTED), ramp(spread / usual_spread, *SPREAD))
+
+    own = moves(usual_shift, usual_spread)
     panning = xp.maximum(ramp(usual_shift, *MOST_SHIFT), ramp(usual_spread, *MOST_SPREAD))
     panning = xp.maximum(panning, ramp(xp.mean(own, PICTURE), *CAMERA_MOVES))
+    usual_shift = usual_shift - xp.maximum(usual_shift - PANNING_SHIFT, 0) * panning
+    usual_spread = usual_spread - xp.maximum(usual_spread - PANNING_SPREAD, 0) * panning
+    moving = xp.dilate(choose(panning > 0, lambda: moves(usual_shift, usual_spread), lambda: own), 1, 1, 1, 1)
     # The square of the gain would leave the input's own noise, were that not alike from frame to frame.
     weight = xp.minimum(1 - 2 / (gain * gain * gain + 1), MOST_WEIGHT)
-    return weight * (1 - moving) * (1 - panning), usual_spread * HELD / to_input, moving
+    return weight * (1 - moving), usual_spread * HELD / to_input, moving * (1 - panning)
 
 
 def _typical(values: Array) -> Array:
