@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from unhaze.base.errors import InputError, UnhazeError
+from unhaze.base.errors import InputError, UnhazeError, require
 
 # ONNX Runtime would otherwise report each use to its maker, under an identifier of this device.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -31,6 +31,7 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
+    from unhaze import nn as nn
     from unhaze.runtime.api.dehazer import Dehazer, dehaze_images
     from unhaze.runtime.api.frames import DehazedFrame, Frames, frames
     from unhaze.runtime.api.video import dehaze_video
@@ -41,6 +42,9 @@ else:
     def __getattr__(name: str) -> Any:
         if name in _MODULES:
             return getattr(import_module(f"unhaze.runtime.api.{_MODULES[name]}"), name)
+        if name == "nn":
+            require("torch", extra="torch", purpose="unhaze.nn")
+            return import_module("unhaze.nn")
         if name == "__version__":
             return import_module("importlib.metadata").version("unhaze")
         raise AttributeError(f"module 'unhaze' has no attribute {name!r}")

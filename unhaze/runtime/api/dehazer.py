@@ -57,9 +57,10 @@ class Dehazer(Closing):
         polygons = validate(Controls, {"regions": regions}, "Dehazer").regions
         self._model = Model(model, backend, mode)
         corrector = self._model.opened()
-        self._dehazer = StreamDehazer(corrector, strength=strength, every=every, denoise=denoise)
+        self._dehazer = StreamDehazer(
+            corrector, strength=strength, every=every, regions=polygons, denoise=denoise
+        )
         self._format, self._period = format, 1 / fps
-        self._dehazer.regions = polygons
         self._time = 0.0
         self._latest: object = None  # picture's kind
         self._closed = False
