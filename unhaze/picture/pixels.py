@@ -38,8 +38,12 @@ class Pixels:
     def luma(self) -> Array:
         return luma(self.rgb)
 
+    def averages(self, size: Size, window: Window) -> Array:
+        """Floats may lie outside 0 to 1."""
+        return self.xp.shrink(self.rgb, size, window)
+
     def shrink(self, size: Size, window: Window) -> Array:
-        return self.xp.clip(self.xp.shrink(self.rgb, size, window), 0, 1)
+        return self.xp.clip(self.averages(size, window), 0, 1)
 
     def as_displayed(self, small: Array) -> Array:
         """A small copy in the standard range that the networks know, which RGB has already."""

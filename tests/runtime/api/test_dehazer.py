@@ -127,7 +127,7 @@ def expected(bgr, format):
 
 @pytest.fixture(params=["kernels", "pytorch"])
 def either_path(request, monkeypatch):
-    """A uint8 tensor on the CPU can take the way of one on a GPU."""
+    """A tensor on the CPU can take the way of one on a GPU."""
     if request.param == "pytorch":
         monkeypatch.setattr(tensors, "_suits_cpu_kernels", lambda _: False)
 
@@ -222,7 +222,28 @@ def test_a_tensor_stays_on_its_device_and_matches_the_array(monkeypatch, device,
     assert psnr(scale * clear.permute(0, 2, 3, 1).float().cpu().numpy(), right) > 45 > 25 > psnr(hazy, right)
 
 
-def test_a_tensor_keeps_its_bars_and_masks(monkeypatch):
+@pytest.mark.parametrize("format", ["rgb", "bgr"])
+@pytest.mark.parametrize("scale", [1, 255])
+@pytest.mark.parametrize("bar", [0, 64])
+def test_planes_on_the_cpu_match_the_array_over_a_clip(monkeypatch, format, scale, bar):
+    use_fake(monkeypatch)
+    monkeypatch.setattr(tensors.TensorPicture, "_to_rgb", None)
+    rng, still = np.random.default_rng(0), scene(384, 256) // 2 + 90
+    with unhaze.Dehazer(format=format) as dehaze, unhaze.Dehazer(format=format) as twin:
+        for _ in range(4):
+            noisy = still + rng.integers(0, 3, still.shape, np.uint8)
+            hazy = cv2.copyMakeBorder(noisy, 0, 0, bar, bar, cv2.BORDER_CONSTANT)
+            given = torch.from_numpy(hazy).permute(2, 0, 1).contiguous()
+            clear = dehaze(given if scale == 1 else given / scale)
+            levels = scale * clear.permute(1, 2, 0).numpy()
+            assert clear.is_contiguous()
+            assert not levels[hazy == 0].any()
+            assert psnr(levels, twin(hazy)) > 50
+            assert (np.abs(levels - levels.round()).max() > 0.1) == (scale > 1)
+            clear.zero_()  # The caller may draw on it.
+
+
+def test_a_tensor_keeps_its_bars_and_masks(monkeypatch, either_path):
     use_fake(monkeypatch, lambda rgb: 0.8 * rgb + 0.15)
     hazy = cv2.copyMakeBorder(scene(384, 512), 0, 0, 64, 64, cv2.BORDER_CONSTANT)
     hazy[100:200, 200:300] = 0
@@ -233,7 +254,9 @@ def test_a_tensor_keeps_its_bars_and_masks(monkeypatch):
 
 
 @pytest.mark.parametrize("bars", [(40, 42, 0, 0), (0, 0, 54, 50), (0, 22, 30, 0)])
-def test_a_bar_that_ends_within_a_cell_of_the_small_copy_is_not_seen_as_a_shadow(monkeypatch, bars):
+def test_a_bar_that_ends_within_a_cell_of_the_small_copy_is_not_seen_as_a_shadow(
+    monkeypatch, either_path, bars
+):
     use_fake(monkeypatch, lambda rgb: rgb - 0.8 * rgb.min())
     hazy = cv2.copyMakeBorder(scene(600, 280) // 2 + 120, *bars, cv2.BORDER_CONSTANT)
     right, clear = unhaze.dehaze_images([hazy, torch.from_numpy(hazy) / 255])
@@ -242,6 +265,7 @@ def test_a_bar_that_ends_within_a_cell_of_the_small_copy_is_not_seen_as_a_shadow
 
 @pytest.mark.parametrize("takes_tensors", [True, False])
 def test_a_tensor_in_native_mode(monkeypatch, device, takes_tensors):
+    monkeypatch.setattr(tensors, "_suits_cpu_kernels", lambda _: False)
     network = torch.nn.Conv2d(3, 3, 1, groups=3)
     network.weight.data, network.bias.data = torch.tensor(GAIN).view(3, 1, 1, 1), torch.tensor(OFFSET)
     backend = FakeBackend(mode="native")

@@ -31,7 +31,10 @@ class FramePixels(Pixels):
     @cached_property
     def samples(self) -> Array:
         first, *chroma = self.frame.planes
-        picked = [_sampled(first, self.size, 1), *(_sampled(plane, self.size, 2) for plane in chroma)]
+        picked = [
+            sampled_plane(first, self.size, 1),
+            *(sampled_plane(plane, self.size, 2) for plane in chroma),
+        ]
         levels = np.array([[channel for plane in picked for channel in cv2.split(plane)]])
         if chroma:
             return transform(levels.astype(np.float32), self.frame.yuv_to_rgb)
@@ -109,7 +112,7 @@ def apply_on_cpu(maps: Maps, frame: Frame, strength: float, filter: NoiseFilter 
     return result
 
 
-def _sampled(plane: Plane, size: Size, step: int) -> Plane:
+def sampled_plane(plane: Plane, size: Size, step: int) -> Plane:
     """`step` is the pixels a side that share one of the plane's values."""
     return cv2.remap(plane, _sample_coordinates(size, step), np.empty(0), cv2.INTER_NEAREST)
 

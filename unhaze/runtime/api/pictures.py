@@ -14,6 +14,7 @@ from unhaze.runtime.dehaze.stream import AnalysedFrame, StreamDehazer
 
 # Resizing overshoots a little. Anything further out has another scale.
 _LEAST, _MOST = -0.25, 1.25
+SCALE_CELLS = Size(32, 32)
 
 
 class Picture(ABC):
@@ -56,7 +57,7 @@ class Unpacked(NamedTuple):
 def check_scale(pictures: Array, kind: str) -> None:
     """Of floats (N, C, H, W). It goes by averages, since a single pixel may overshoot."""
     xp = namespace(pictures)
-    averages = xp.to_numpy(xp.shrink(pictures, Size(32, 32)))
+    averages = xp.to_numpy(xp.shrink(pictures, SCALE_CELLS))
     least, most = averages.min(), averages.max()
     if not _LEAST <= least <= most <= _MOST:
         raise InputError(

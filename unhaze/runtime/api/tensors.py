@@ -8,13 +8,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from unhaze.base.errors import InputError
+from unhaze.kernels import cpu
 from unhaze.model import arrays  # noqa: F401 (it lets the picture take tensors)
+from unhaze.picture.accelerators.planar import PlanarPixels
+from unhaze.picture.arrays import Window
 from unhaze.picture.colour import transform
-from unhaze.picture.frames.frame import Frame, check_size
+from unhaze.picture.frames.frame import Frame, Plane, check_size
 from unhaze.picture.pixels import Pixels
 from unhaze.runtime.api.formats import UNTAGGED, YUV, Format, size_of
 from unhaze.runtime.api.layouts import find_axes
-from unhaze.runtime.api.pictures import HostPicture, Picture, Unpacked, check_scale
+from unhaze.runtime.api.pictures import SCALE_CELLS, HostPicture, Picture, Unpacked, check_scale
 from unhaze.runtime.dehaze.stream import AnalysedFrame, StreamDehazer
 
 
@@ -28,24 +31,28 @@ def unpack_tensor(tensor: Tensor, format: Format) -> Unpacked:
     pictures = batch.movedim(1, -1) if axes.channels == 0 else batch
     if axes.channels is not None:
         pictures = pictures.squeeze(-1)
-    shape, none = tensor.shape, pictures[:0].clone()
-    stacked = batch.movedim(1, -1).shape if axes.channels == 0 else batch.shape
 
     def pack(results: list[Tensor]) -> Tensor:
-        packed = (torch.stack(results) if results else none).reshape(stacked)
-        return (packed.movedim(-1, 1) if axes.channels == 0 else packed).reshape(shape).contiguous()
+        if axes.channels == 0 and pictures.ndim == 4:
+            results = [result.movedim(-1, 0) for result in results]
+        packed = results[0] if len(results) == 1 else torch.stack(results) if results else batch.clone()
+        return packed.reshape(tensor.shape).contiguous()
 
     return Unpacked([partial(_picture, one, format) for one in pictures], pack)
 
 
 def _picture(tensor: Tensor, format: Format) -> Picture:
     if _suits_cpu_kernels(tensor):
-        return HostPicture(tensor.numpy(), format, torch.from_numpy)
+        is_float = tensor.is_floating_point()
+        if cpu.load() and tensor.ndim == 3 and (is_float or tensor.stride(1) == 1):
+            return PlanarPicture(tensor, format)
+        if not is_float:
+            return HostPicture(tensor.numpy(), format, torch.from_numpy)
     return TensorPicture(tensor, format)
 
 
 def _suits_cpu_kernels(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.uint8
+    return tensor.is_cpu and tensor.dtype in (torch.uint8, torch.float32)
 
 
 class TensorPicture(Picture):
@@ -54,12 +61,12 @@ class TensorPicture(Picture):
     def __init__(self, tensor: Tensor, format: Format) -> None:
         self._tensor, self._format, self._size = tensor, format, size_of(tuple(tensor.shape), format)
         check_size(self._size, "the frame")
-        self.kind = self._size, tensor.device
+        self.kind = type(self), self._size, tensor.device, tensor.dtype
         blank = np.broadcast_to(np.uint8(0), self._size[::-1])
         self._untagged = Frame((blank,) * (3 if format in YUV else 1), UNTAGGED)  # only its format is read
-        self._pixels = Pixels(self._to_rgb())
+        self._pixels = self._to_pixels()
         if tensor.is_floating_point():
-            check_scale(self._pixels.rgb, "tensor")
+            check_scale(self._pixels.averages(SCALE_CELLS, Window(0, 0, *self._size)), "tensor")
 
     def observed(self, dehazer: StreamDehazer, time: float) -> AnalysedFrame:
         dehazer.prepare(self._pixels, self._untagged)
@@ -79,6 +86,9 @@ class TensorPicture(Picture):
             self._tensor.dtype
         )
 
+    def _to_pixels(self) -> Pixels:
+        return Pixels(self._to_rgb())
+
     def _to_rgb(self) -> Tensor:
         values, (width, height) = self._tensor.float(), self._size
         if self._format in YUV:
@@ -93,3 +103,13 @@ class TensorPicture(Picture):
         if self._format == "gray":
             return values.expand(1, 3, -1, -1)
         return (values.flip(-1) if self._format == "bgr" else values).movedim(-1, 0)[None]
+
+
+class PlanarPicture(TensorPicture):
+    """A colour tensor on the CPU, whose channels the kernels take as planes."""
+
+    def result(self, rendered: Tensor | Plane) -> Tensor:
+        return rendered.clone() if isinstance(rendered, Tensor) else torch.from_numpy(rendered).movedim(0, -1)
+
+    def _to_pixels(self) -> Pixels:
+        return PlanarPixels(self._tensor.movedim(-1, 0).numpy(), blue_first=self._format == "bgr")
