@@ -65,15 +65,26 @@ class PlaneShrinker {
     for (int i = 0; i < rows; ++i) down_[i] = overlap(y, height_, top + i, rows_);
     const uint8_t* first = row_of(frame, plane, top);
     const int64_t pitch = frame.pitches[plane];
-    along_row(0, Channels * columns_, [&, down = down_, sums = sums_]<bool Whole>(int x, int count) {
-      Floats sum(0.f);
+    const auto sum = [&, down = down_, sums = sums_]<bool Whole, int Vectors = 1>(int x, int count) {
+      using Batch = std::conditional_t<std::is_integral_v<T>, Ints, Floats>;
+      std::array<Floats, Vectors> totals;
+      totals.fill(0.f);
       for (int i = 0; i < rows; ++i) {
-        using Batch = std::conditional_t<std::is_integral_v<T>, Ints, Floats>;
-        const Floats samples = xsimd::batch_cast<float>(read<T, Whole, Batch>(first + i * pitch, x, count));
-        sum = xsimd::fma(samples, Floats(down[i]), sum);
+        __builtin_prefetch(first + (rows + i) * pitch + x * sizeof(T), 0, 2);
+#pragma unroll
+        for (int v = 0; v < Vectors; ++v) {
+          const Batch samples = read<T, Whole, Batch>(first + i * pitch, x + v * kLanes, count);
+          totals[v] = xsimd::fma(xsimd::batch_cast<float>(samples), Floats(down[i]), totals[v]);
+        }
       }
-      store(sums + x, sum);
-    });
+      for (int v = 0; v < Vectors; ++v) store(sums + x + v * kLanes, totals[v]);
+    };
+    // A cache line of each row at a time, and then what is left.
+    constexpr int line = 64 / sizeof(T);
+    int x = 0;
+    for (; x + line <= Channels * columns_; x += line)
+      sum.template operator()<true, line / kLanes>(x, kLanes);
+    along_row(x, Channels * columns_, sum);
   }
 
   int height_, width_, rows_, columns_, vectors_;  // `vectors_` cover the widest cell

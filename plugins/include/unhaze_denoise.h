@@ -14,7 +14,7 @@ typedef struct {
   const void* before;
   int32_t pitch, before_pitch; /* bytes from one row to the next */
   int32_t sample_bytes;        /* 1 or 2 for whole levels; 4 for FP32, on the CPU alone */
-  int32_t width, height, block_width, block_height;
+  int32_t width, height, block_width, block_height; /* a block's width is even */
 } unhaze_planes;
 
 /* The sums of each whole block's changes, and of their magnitudes. A block has at most 16 rows. */
@@ -35,8 +35,8 @@ UNHAZE_API unhaze_status unhaze_cpu_hold_still(const unhaze_planes* planes, cons
 
 #ifdef __cplusplus
 inline bool unhaze_planes_are_sound(const unhaze_planes* p) {
-  return p && p->now && p->before && p->block_width > 0 && p->block_height > 0 && p->block_height <= 16 &&
-         p->width >= p->block_width && p->height >= p->block_height &&
+  return p && p->now && p->before && p->block_width > 0 && p->block_width % 2 == 0 && p->block_height > 0 &&
+         p->block_height <= 16 && p->width >= p->block_width && p->height >= p->block_height &&
          (p->sample_bytes == 1 || p->sample_bytes == 2 || p->sample_bytes == 4) &&
          p->pitch >= int64_t(p->width) * p->sample_bytes &&
          p->before_pitch >= int64_t(p->width) * p->sample_bytes;

@@ -125,7 +125,7 @@ def test_a_change_of_exposure_is_followed_at_once():
 @pytest.mark.parametrize("shapes", [[(37, 70, 3)], [(50, 68), (25, 34, 2)], [(16, 18), (8, 9), (8, 9)]])
 def test_each_instruction_set_against_the_definition(library, dtype, peak, shapes):
     rng = np.random.default_rng(0)
-    now, before = ([dtype(peak * rng.random(shape).round(1)) for shape in shapes] for _ in range(2))
+    now, before = ([dtype(peak * rng.random(shape)) for shape in shapes] for _ in range(2))
     for block in (Size(8, 8), Size(16, 16)):
         outcomes = []
         for denoiser in (VectorDenoiser(library), PlaneDenoiser()):
