@@ -26,6 +26,7 @@ PAGE = (ROOT / "docs/jetson.md").read_text()
 INSTALL, *USE = re.findall(r"(?ms)^```sh\n(.*?)^```", PAGE)
 NEEDS_A_GPU = re.compile(r"--self-test|\.engine")
 ON_THE_PC = "# on the PC"
+STILLS = ("jpg", "png", "tif", "webp", "bmp")
 
 
 class Shell:
@@ -161,11 +162,14 @@ def test_the_launcher_dehazes_real_fog_on_the_tuned_kernels(jetson, shared, tmp_
     assert clear[-1].std() > 1.1 * hazy[-1].std()
 
 
-def test_a_file_a_still_and_a_camera_are_dehazed(shell, clip, tmp_path):
+def test_a_file_stills_and_a_camera_are_dehazed(shell, clip, tmp_path):
     need("mediamtx")
     hazy = grey_frames(clip)
-    cv2.imwrite(str(tmp_path / "fog.jpg"), hazy[0])
-    shell(f"unhaze stream {clip} -o file.mp4; unhaze image fog.jpg -o still.jpg", tmp_path)
+    (tmp_path / "fog").mkdir()
+    for kind in STILLS:
+        cv2.imwrite(str(tmp_path / f"fog/1.{kind}"), hazy[0])
+    shell(f"unhaze stream {clip} -o file.mp4; timeout 600 unhaze image fog -o clear", tmp_path)
+    stills = [cv2.imread(str(tmp_path / f"clear/1.{kind}"), cv2.IMREAD_GRAYSCALE) for kind in STILLS]
     with Server(tmp_path) as server, ClipPublisher(server, "locked") as publisher:
         server.start()
         publisher.start(clip)
@@ -176,7 +180,7 @@ def test_a_file_a_still_and_a_camera_are_dehazed(shell, clip, tmp_path):
         shell("unhaze stream --config cameras.yaml --max-frames 20", tmp_path)
     file, camera = (grey_frames(tmp_path / f"{name}.mp4") for name in ("file", "camera"))
     assert (len(file), len(camera)) == (len(hazy), 20)
-    for clear in (file[-1], camera[-1], cv2.imread(str(tmp_path / "still.jpg"), cv2.IMREAD_GRAYSCALE)):
+    for clear in (file[-1], camera[-1], *stills):
         assert clear.std() > 1.1 * hazy[-1].std()
 
 

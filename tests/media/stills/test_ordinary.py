@@ -46,7 +46,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(("bits", "suffix"), [(10, ".png"), (12, ".tif"), (14, ".png")])
 def test_fewer_bits_in_sixteen_are_dehazed_and_keep_their_scale(unhaze, bits, suffix):
     unit = 1 << bits - 8
-    cv2.imwrite(f"in{suffix}", samples := BGR * np.uint16(unit) + 1)
+    cv2.imwrite(f"in{suffix}", samples := BGR.astype(np.uint16) * unit + 1)
     for output, strength in ((f"same{suffix}", 0), (f"out{suffix}", 1), ("out.bmp", 1)):
         assert unhaze("image", f"in{suffix}", "-o", output, "--strength", strength).status == 0
     assert np.array_equal(cv2.imread(f"same{suffix}", cv2.IMREAD_UNCHANGED), samples)
@@ -123,7 +123,6 @@ def test_a_stack_with_one_directory_names_its_other_pages(read):
 
 @pytest.mark.parametrize("suffix", [".png", ".webp", ".tif"])
 def test_an_animation_is_written_without_holding_its_frames(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr("unhaze.media.stills.tiff._SPOOL_BYTES", 1)
     noise, held = np.random.default_rng(0).integers(0, 255, (96, 128, 4), np.uint8), []
 
     def frames():

@@ -61,7 +61,6 @@ _REDUCED, _MASK = 1, 4  # in the subfile type
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _CMYK, _RAW = 0, 1, 2, 3, 5, (32803, 34892)
 _UNSPECIFIED, _ALPHA = 0, 2  # extra samples
 _PER_INCH = {2: 1, 3: 2.54}  # by resolution unit
-_SPOOL_BYTES = 8 << 20  # of coded pages that wait in memory, and not on disk, until all are there
 
 
 class _Own(NamedTuple):
@@ -94,7 +93,8 @@ def holds(still: Still, part: str) -> bool:
 
 
 def write(pages: Iterable[Still], file: BinaryIO) -> None:
-    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+    # Python 3.10's SpooledTemporaryFile has no `seekable`, and tifftools would then read it for ever.
+    with tempfile.TemporaryFile() as spool:
         directories = []
         for still in pages:
             page, *masks = _encoded(still)
