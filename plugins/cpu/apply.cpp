@@ -13,6 +13,7 @@ struct Job {
 };
 
 // 8 bits, which is nearly all video, go in fixed point unless the maps are too strong for it.
+// Plain maps on RGB stay in FP32, which rounds to the nearest level.
 template <template <typename, bool> class Kernel, bool Limited, typename T, bool Packed>
 void run(const Job& job) {
   const auto in = [&]<typename V>(V) {
@@ -21,7 +22,7 @@ void run(const Job& job) {
         .template run<T, Packed>(job.formula, job.source, job.target);
   };
 #ifdef UNHAZE_FIXED_POINT
-  if constexpr (sizeof(T) == 1) {
+  if constexpr (sizeof(T) == 1 && !std::is_same_v<Kernel<Shorts, Limited>, ApplyRgb<Shorts, false>>) {
     if (in(Shorts())) return;
   }
 #endif

@@ -13,7 +13,6 @@ from tests.picture.test_vector import maps_of
 from tests.runtime.fakes import GAIN, OFFSET, FakeBackend, lift, psnr, scene, yuv_frame
 from unhaze.base.errors import InputError
 from unhaze.base.info import GraphInfo, Size
-from unhaze.picture.accelerators.cpu import NumpySteps
 from unhaze.picture.frames.frame import BT601, BT709, Colour, Frame, resize, shrink, side_by_side
 from unhaze.picture.maps import fit
 from unhaze.picture.reading import measure_veil
@@ -124,9 +123,7 @@ def test_haze_is_one_minus_the_transmission(transmission):
 def test_bgr_is_rounded_and_clipped_at_any_size(corrector, width, height, dtype):
     peak = np.iinfo(dtype).max
     bgr = np.random.default_rng(width).integers(0, peak, (height, width, 3), dtype)
-    # The kernels take 8 bits in fixed point, and test_vector.py holds them to this definition.
-    steps = NumpySteps() if dtype == np.uint8 else corrector
-    (found,) = steps.apply(uneven_maps(), Frame((bgr,))).planes
+    (found,) = corrector.apply(uneven_maps(), Frame((bgr,))).planes
     assert found.dtype == dtype
     np.testing.assert_allclose(found, applied(uneven_maps(), bgr, peak), atol=0.55)
 
