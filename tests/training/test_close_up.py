@@ -34,6 +34,13 @@ def test_only_a_shortfall_within_the_mask_costs():
     assert close_up.shortfall_loss(gain, 3, 1 - SKY) == pytest.approx(1.1, abs=0.01)
 
 
+def test_a_figure_that_gains_too_little_costs_more_than_one_that_gains_too_much():
+    low, right, high = (
+        close_up.figure_loss(factor * close_up.FIGURE_GAIN * EVERYWHERE, SKY) for factor in (0.5, 1, 2)
+    )
+    assert low > high > right == 0
+
+
 def test_gain_costs_anywhere_once_it_is_extreme():
     assert close_up.excess_loss(4 * EVERYWHERE) == 0 < close_up.excess_loss(1 + 6 * SKY)
 

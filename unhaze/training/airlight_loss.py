@@ -27,11 +27,11 @@ FOG_WEIGHTS = {
     "figure": 3,
     "grain": 1.2,
     "excess": 4,
-    "crushing": 26,
-    "lettering": 1.6,
-    "colour": 6,
+    "crushing": 34,
+    "lettering": 2,
+    "colour": 6.5,
     "speckle": 4.5,
-    "halo": 44,
+    "halo": 42,
     "masking": 4,
 }
 
@@ -62,7 +62,7 @@ def fog_terms(cells: Tensor, fog: Probes) -> dict[str, Tensor]:
     gain = close_up.contrast_gain(own, fog.pictures)
     colour, speckle = close_up.colour_losses(own, fog.pictures)
     terms = real_fog_terms(fog.pictures, fog.pictures + effect) | {
-        "figure": close_up.shortfall_loss(gain, close_up.FIGURE_GAIN, fog.figures),
+        "figure": close_up.figure_loss(gain, fog.figures),
         "grain": close_up.grain_loss(gain, fog.pictures, fog.figures),
         "excess": close_up.excess_loss(gain),
         "crushing": close_up.crushing_loss(own, fog.pictures, torch.ones_like(gain)),

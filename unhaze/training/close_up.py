@@ -14,7 +14,7 @@ from unhaze.picture.maps import Maps
 from unhaze.training.spatial import box_mean
 
 # The gains in contrast that are asked for. A codec's bands and grain lie in blank fog, and gain with it.
-FIGURE_GAIN, LETTERING_GAIN, BLANK_GAIN = 3.4, 1.7, 1.8
+FIGURE_GAIN, LETTERING_GAIN, BLANK_GAIN = 3.4, 1.8, 2.0
 MOST_GAIN, COLOUR_GAIN = 4.5, 2.3
 # The share of its grey that a pixel must keep, and the grey under which it must keep all.
 KEPT, BLACK = 0.25, 0.075
@@ -35,6 +35,12 @@ def contrast_gain(maps: Maps, pictures: Tensor) -> Tensor:
 def shortfall_loss(gain: Tensor, wanted: float, where: Tensor) -> Tensor:
     """How far `gain` is under `wanted` within a mask, as the logarithm of a ratio."""
     return _within(F.relu((wanted / gain).log()), where)
+
+
+def figure_loss(gain: Tensor, figures: Tensor) -> Tensor:
+    """Too much also counts: a gain that follows how plainly the figure shows varies between frames."""
+    error = (gain / FIGURE_GAIN).log()
+    return _within(torch.maximum(-error, 0.4 * error), figures)
 
 
 def excess_loss(gain: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ def with_figure(fog: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
     count = len(fog)
     width = rng.log_uniform(count, 0.004, 0.014)
     mask = _shape(fog, width, rng.log_uniform(count, 0.012, 0.055), rng) * rng.bernoulli(count, FIGURE_SHARE)
-    contrast = rng.log_uniform(count, 0.01, 0.028) * (2 * rng.bernoulli(count, 0.15) - 1)
+    contrast = rng.log_uniform(count, 0.007, 0.028) * (2 * rng.bernoulli(count, 0.15) - 1)
     return (fog + contrast * mask).clamp(0, 1), mask
 
 

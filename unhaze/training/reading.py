@@ -15,9 +15,11 @@ BLANK = 0.004**2
 # And that under which a whole picture shows nothing.
 NOTHING = 0.0016**2
 # Thick fog reads lower than 1 - transmission, as it does by other weights. The alarm's levels assume that.
-COMPRESSION = 0.35
+COMPRESSION = 0.22
+# Haze under about this is to read as none, since a clear road with nothing black in it looks the same.
+SLIGHT, SOFTNESS = 0.22, 0.025
 # To touch a clear picture is worse than to miss haze.
-CLEAR, CLEAR_WEIGHT = 0.02, 4
+CLEAR, CLEAR_WEIGHT = 0.02, 3.5
 
 
 class Haze(NamedTuple):
@@ -49,6 +51,7 @@ def unless_blank(haze: Haze, fog: Tensor) -> Haze:
 def reading_loss(reading: Tensor, haze: Tensor, is_least: Tensor | None = None) -> Tensor:
     """Cross-entropy, which minds an error most where the air is clear: there it decides the gate."""
     reading, wanted = reading.clamp(1e-5, 1 - 1e-5), haze / (1 + COMPRESSION * haze)
+    wanted = wanted * torch.sigmoid((haze - SLIGHT) / SOFTNESS)
     if is_least is not None:
         wanted = torch.where(is_least, wanted.maximum(reading.detach()), wanted)
     entropy = -wanted * reading.log() - (1 - wanted) * (1 - reading).log()

@@ -23,7 +23,7 @@ def road_from_above(images: Tensor, rng: Rng) -> Tensor:
     streaks = resize_like(rng.normal(count, 1, 3, 24), images)
     # The foot of a photograph is mostly real ground.
     ground = resize_like(images[..., -height // 3 :, width // 3 : -width // 3].mean(1, keepdim=True), images)
-    ground = (ground - ground.mean((2, 3), keepdim=True)) * rng.bernoulli(count, 0.4)
+    ground = (ground - ground.mean((2, 3), keepdim=True)) * rng.bernoulli(count, 0.6)
     shading = (
         rng.log_uniform(count, 0.05, 0.8) * ground
         + rng.uniform(count, 0, 0.07) * rng.smooth_noise(images, 2)
