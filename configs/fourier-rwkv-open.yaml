@@ -1,21 +1,33 @@
-# Made the shipped fourier-rwkv-open. unhaze/weights/NOTICE.md lists the pictures, which are not in this repository.
+# The recipe of the shipped fourier-rwkv-open, as one run. Those weights had as many steps in stages, between
+# which the recipe was adjusted, so this makes weights like them and not the same.
+# unhaze/weights/NOTICE.md lists the pictures, which are not in this repository. Leave out clear/intel_*,
+# which is a frame of a test clip.
 version: 1
 output: runs/fourier-rwkv-open
 network:
   architecture: fourier-rwkv
-  config: {cell: 8, width: 8, depths: [1, 1, 1, 1, 1, 0, 0]}
-usage: {mode: guided, working_size: 128x128, radius: 2, eps: 1.0e-5, clear_below: 0.15}
+  config: {cell: 8, head: airlight, width: 16, depths: [1, 1, 1, 1, 1, 0, 0]}
+usage: {mode: guided, working_size: 128x128, clear_below: 0.1}
 data:
   clear: [../open-pictures/clear]
+  fog: ../open-pictures/fog
+  drawn_fog: 0.88
+  turned: 0.3
+  held_out: 0.01
   detail: 1
 synthesis:
-  weather: {clear: 0.42, haze: 0.5, fog: 0.04, night: 0.04}
-  as_filmed: 0.15
-  surfaces: 0.2
-  cabin: 0.42
+  weather: {clear: 0.48, haze: 0.48, fog: 0.02, night: 0.02}
+  as_filmed: 0.2
+  surfaces: 0.06
+  from_above: 0.17
+  washed_out: 0.5
+  collages: 0.3
+  cabin: 0.2
+  noise: 0.08
+  compression: 0.03
   max_gain: 4
-loss: {pixel: 0.2, guided: 1, contrast: 0.05, colour: 0.7, real_fog: 0.025}
-optimizer: {name: muon, rate: 3.0e-3, final_rate: 3.0e-5, schedule: linear, warmup_steps: 30, weight_decay: 0.1, ema: 0.997}
-batch: 12
-steps: 4000
+loss: {pixel: 0.2, guided: 1.5, contrast: 0.05, colour: 0.7, real_fog: 0.015, reading: 0.3}
+optimizer: {name: muon, rate: 3.0e-3, final_rate: 3.0e-5, schedule: linear, warmup_steps: 30, weight_decay: 0.1, ema: 0.996}
+batch: 20
+steps: 5500
 checkpoint_every: 500

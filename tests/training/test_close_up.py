@@ -1,5 +1,7 @@
 """Each loss at full size must charge for its own fault, and not for a good result."""
 
+import math
+
 import pytest
 import torch
 
@@ -46,7 +48,9 @@ def test_gain_costs_anywhere_once_it_is_extreme():
 
 
 def test_gain_costs_in_blank_fog_but_not_on_detail_or_a_figure():
-    assert close_up.grain_loss(1 + 3 * SKY, FOG, 0 * SKY) > 0.7
+    assert close_up.grain_loss(1 + 3 * SKY, FOG, 0 * SKY) == pytest.approx(
+        math.log(4 / close_up.BLANK_GAIN), abs=0.005
+    )
     assert close_up.grain_loss(4 - 3 * SKY, FOG, 0 * SKY) < 0.01
     assert close_up.grain_loss(1 + 3 * SKY, FOG, SKY) == 0
 
