@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 
 from unhaze.export.scopes import is_fragile, scope
 
-# Narrower layers leave INT8 kernels mostly padding. These are the depthwise ones and the last.
+# Narrower layers leave INT8 kernels mostly padding. These are the depthwise ones.
 MIN_CHANNELS = 8
 
 
@@ -22,6 +22,8 @@ def find_layers(graph: gs.Graph) -> dict[str, gs.Node]:
         if min(node.inputs[1].shape[:2]) >= MIN_CHANNELS
         # Rounding what the first layer reads would round the picture itself.
         and node.inputs[0] is not layers[0].inputs[0]
+        # And what the last gives is the correction itself.
+        and node is not layers[-1]
         and not scope(node).startswith(around_operators)
     }
 
