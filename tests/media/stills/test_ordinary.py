@@ -122,7 +122,7 @@ def test_a_stack_with_one_directory_names_its_other_pages(read):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".webp", ".tif"])
-def test_an_animation_is_written_without_holding_its_frames(tmp_path, monkeypatch, suffix):
+def test_an_animation_is_written_without_holding_its_frames(tmp_path, suffix):
     noise, held = np.random.default_rng(0).integers(0, 255, (96, 128, 4), np.uint8), []
 
     def frames():
