@@ -45,7 +45,8 @@ class Network(nn.Module):
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        self.config = config.model_dump(mode="json")
+        # Files from before there was a choice of heads name none, and must describe the same network.
+        self.config = config.model_dump(mode="json", exclude={"head"} if config.head == "affine" else None)
         self.cell = config.cell
         # Whether `maps` can be called, so that no guided fit is needed.
         self.gives_maps = config.head == "airlight"

@@ -60,7 +60,7 @@ def fine_tuning(
     elif (weights := find_model(model).weights) and (
         info := read_weights_info(weights)
     ).usage.mode == "guided":
-        if info.config.get("head") == "airlight":
+        if info.gives_maps:
             recipe = _AIRLIGHT | {"data": data | {"detail": 1, "drawn_fog": 0.5, "turned": 0.3}}
         else:
             recipe = _GUIDED | {"data": data | {"detail": 1}}
