@@ -89,6 +89,13 @@ def test_regions_stay_exact_and_nothing_crosses_a_cut():
     assert np.array_equal(results(clip)[-1], results(clip[-1:])[0])
 
 
+def test_a_frame_in_another_layout_is_not_drawn_towards_the_last():
+    dehazer, (picture,) = fake_dehazer(triple), filmed([fog()])
+    for layout in ("yuv", "nv12", "yuv10", "bgr", "rgb", "bgr16"):
+        frame = LAYOUTS[layout](picture)
+        assert np.array_equal(dehazer.process(frame).planes[0], fake_dehazer(triple).process(frame).planes[0])
+
+
 def test_what_the_caller_draws_on_a_result_does_not_come_back(monkeypatch):
     use_fake(monkeypatch, triple)
     first, second = filmed([fog()] * 2)

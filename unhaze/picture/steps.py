@@ -80,10 +80,8 @@ def restart(
 ) -> State:
     """Begin a scene, for frames of another size or with other regions. The old maps bridge its start."""
     size, crops = settings.working_size or pixels.size, settings.working_size is not None
-    overlay, all_covered = (
-        regions_overlay(pixels, regions, size, crops),
-        regions is not None and bool(regions.all()),
-    )
+    overlay = regions_overlay(pixels, regions, size, crops)
+    all_covered = regions is not None and bool(regions.all())
     return state._replace(regions=overlay, view=None, format=format, all_covered=all_covered)
 
 
@@ -149,11 +147,8 @@ def _effect_for(state: State, view: View, settings: Settings) -> Effect | None:
     xp, history = namespace(view.thumbnail), state.history
     if history is None:
         return None
-    age, latest, guided = (
-        xp.asarray(view.time - history.view.time),
-        history.glide.end,
-        bool(settings.working_size),
-    )
+    age = xp.asarray(view.time - history.view.time)
+    latest, guided = history.glide.end, bool(settings.working_size)
     maps, opening = choose(
         _is_same(view.scene, history.view.scene),
         lambda: history.glide.at(age),

@@ -140,7 +140,7 @@ class StreamDehazer:
     def prepare(self, pixels: Pixels, frame: Frame) -> None:
         """Begin a scene if the regions or the format have changed. Of `frame`, only the format is read."""
         regions = self.regions
-        format = frame.planes[0].shape, frame.planes[0].dtype, frame.colour, regions
+        format = frame.size, frame.layout, frame.colour, regions
         if format != self.state.format:
             mask = mask_of(regions, frame)[None, None] if regions else None
             with self._lock:
