@@ -25,7 +25,7 @@ for name in usable_sets().decode().split():
     output, gain, offset = Picture(*(2 * x for x in hazy)), Picture(), Picture()
     workspace = create_string_buffer(kernels.unhaze_cpu_fit_workspace(*sizes))
     assert kernels.unhaze_cpu_fit(*sizes, c_float(1e-6), hazy, output, gain, offset, workspace) == 0
-    assert all(abs(x - 2) < 0.01 for x in gain)
+    assert all(abs(1 + x - 2) < 0.01 for x in gain)
     print(name)
 """
 

@@ -97,6 +97,7 @@ def test_a_change_that_cannot_be_stored_is_said_not_to_last(page, start, clip, t
     service = start(clip(), "--loop", "--state", tmp_path / "folder" / "state.json")
     page.goto(service.url)
     expect(page.locator(".state")).to_have_text("live")
+    (tmp_path / "folder").rename(tmp_path / "moved")
     (tmp_path / "folder").write_text("in the way")
     page.get_by_label("Manual").click()
     expect(page.locator(".notice")).to_contain_text("will not last")
