@@ -7,13 +7,21 @@ data:
   # Videos, pictures, and folders of either.
   clear: [footage/clear]
   # fog: [footage/fog]
+  drawn_fog: 0.5
+  turned: 0.3
   detail: 1
 synthesis:
-  weather: {clear: 0.33, haze: 0.6, fog: 0.03, night: 0.04}
+  weather: {clear: 0.48, haze: 0.48, fog: 0.02, night: 0.02}
   as_filmed: 0.45
-  cabin: 0.42
+  surfaces: 0.06
+  from_above: 0.17
+  washed_out: 0.5
+  collages: 0.3
+  cabin: 0.2
+  noise: 0.08
+  compression: 0.03
   max_gain: 4
-loss: {pixel: 0.2, guided: 1, contrast: 0.05, colour: 0.7, real_fog: 0.03}
+loss: {pixel: 0.2, guided: 1.5, contrast: 0.05, colour: 0.7, real_fog: 0.015}
 optimizer: {name: muon, rate: 2.0e-4, final_rate: 1.0e-5, schedule: linear, warmup_steps: 30, ema: 0.99}
 batch: 12
 steps: 2000

@@ -455,7 +455,7 @@ def test_shipped_config(path):
         network(torch.rand(2, 3, 16, 16)).sum().backward()
         assert [name for name, parameter in network.named_parameters() if parameter.grad is None] == []
     else:
-        assert load_network(config.model)[1].trained == (path.stem == "fine-tune")
+        assert load_network(config.model)[1].trained == (path.stem in ("fine-tune", "fourier-rwkv-small"))
 
 
 def test_a_size_given_as_one_number_is_explained(cli, configure):
