@@ -5,7 +5,6 @@ import errno
 import av
 
 from unhaze.runtime.config.endpoints import Endpoint
-from unhaze.runtime.io.logins import login_problem
 from unhaze.runtime.io.tls import Untrusted, certificate_problem
 from unhaze.runtime.status.statistics import State
 
@@ -64,9 +63,7 @@ def wrong_login() -> Fault:
 
 def explain(error: av.FFmpegError | OSError, endpoint: Endpoint) -> Fault:
     """The library's own message is of no use here, since it holds the URL with its password."""
-    if isinstance(error, av.HTTPUnauthorizedError):
-        return Fault(login_problem(endpoint), "wrong login")
-    if isinstance(error, av.HTTPForbiddenError):
+    if isinstance(error, (av.HTTPUnauthorizedError, av.HTTPForbiddenError)):
         return Fault(endpoint.login_advice, "wrong login")
     if isinstance(error, Untrusted):
         return Fault(str(error), "untrusted", REFUSED_RETRY_SECONDS)

@@ -15,6 +15,7 @@ from unhaze.media.reading.decoding import Decoder, open_input
 from unhaze.media.reading.tracks import main_sound
 from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.config.jobs import CameraJob
+from unhaze.runtime.io.logins import login_problem
 from unhaze.runtime.io.tls import url_options
 from unhaze.runtime.live import gstreamer
 from unhaze.runtime.live.faults import REFUSED_RETRY_SECONDS, Fault, NoAnswer, explain, silence
@@ -143,6 +144,8 @@ class FfmpegSource(Source):
         if self._is_unanswered and not isinstance(error, av.HTTPClientError):
             advice = "if it is only slow, raise --timeout"
             return NoAnswer(f"it gave no answer in {self._limits[0]:g} s; {advice}", retry_after=0.1)
+        if isinstance(error, av.HTTPUnauthorizedError):
+            return Fault(login_problem(self.job.source), "wrong login")
         return explain(error, self.job.source) if error else Fault("it closed the connection")
 
     @contextmanager
