@@ -5,7 +5,18 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from tests.runtime.alarm.valley import HEIGHT, HOUR, WIDTH, Camera, fogged, misted, valley, with_patch
+from tests.runtime.alarm.valley import (
+    AIRLIGHT,
+    HEIGHT,
+    HOUR,
+    WIDTH,
+    Camera,
+    fogged,
+    misted,
+    valley,
+    with_patch,
+)
+from unhaze.runtime.alarm.landmarks import Visibility, overruled
 from unhaze.runtime.alarm.view_file import read_views, write_views
 from unhaze.runtime.alarm.views import MOST_VIEWS, Learner
 
@@ -119,6 +130,16 @@ def test_a_lens_that_stays_misted_is_dirty_and_still_shows_fog(camera):
     assert camera.show(misted(CLEAR), 3, 200 * HOUR) == "dirty"
     assert camera.show(misted(FOG), 2) == "fog"
     assert camera.show(CLEAR, 2, 300) == "clear"
+
+
+def test_fog_over_a_view_with_little_depth_is_not_blamed_on_the_lens(camera):
+    through = np.exp(-np.linspace(2.6, 1.2, len(CLEAR)))[:, None, None]
+    assert camera.show(through * CLEAR + (1 - through) * AIRLIGHT, 8, 1800) == "haze"
+
+
+def test_landmarks_that_are_lost_overrule_a_dirty_lens():
+    assert overruled("dirty", Visibility(min=0, max=150)) == "dense"
+    assert overruled("dirty", Visibility(min=2000, max=None)) == "dirty"
 
 
 def test_a_region_is_left_out():

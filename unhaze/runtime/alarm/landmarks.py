@@ -51,12 +51,12 @@ class Sightings:
 
 def overruled(state: FogState, visibility: Visibility | None) -> FogState:
     """Where the landmarks settle whether there is fog, they do. Otherwise `state` stands."""
-    if not visibility or state == "dirty":
+    if not visibility:
         return state
     if visibility.max and visibility.max <= FOG_METRES:
         may_be_dense = state == "dense" and visibility.min < DENSE_METRES
         return "dense" if may_be_dense or visibility.max <= DENSE_METRES else "fog"
-    if visibility.min >= FOG_METRES:
+    if visibility.min >= FOG_METRES and state != "dirty":
         return "clear" if state in ("clear", "dark") else "haze"
     return state
 

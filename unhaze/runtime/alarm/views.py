@@ -18,6 +18,8 @@ LEAST_THIN_SECONDS, LONGEST_FOG_SECONDS = 1 * HOUR, 100 * HOUR
 MEMORY_SECONDS = 168 * HOUR
 # A lens is blamed once near and far edges alike have kept under this share of their contrast for so long.
 DIMMED, DIRTY_SECONDS = 0.5, 2 * HOUR
+# But for no less than this share. Where all of a view is equally far, thick fog dims it alike too.
+DIRTIEST = 0.25
 
 # A lit night, another preset or a lorry before the lens is a view of its own, and spoils no other.
 MOST_VIEWS = 3
@@ -65,7 +67,7 @@ class View:
         """`near` and `far` are transmissions. Fog takes far more from the second."""
         if near >= DIMMED:
             self.dimmed_seconds = max(0.0, self.dimmed_seconds - 12 * seconds)
-        elif far > near / 3:
+        elif far > 0.6 * near:
             self.dimmed_seconds = min(DIRTY_SECONDS, self.dimmed_seconds + seconds)
         self.is_dirty = self.dimmed_seconds > 0 if self.is_dirty else self.dimmed_seconds == DIRTY_SECONDS
 
@@ -101,7 +103,7 @@ class Learner:
         if comparison and view.is_learnt:
             near = comparison.transmission_at(0.8)
             view.judge_lens(near, comparison.transmission_at(0.2), seconds)
-            lens = max(near, 0.05) if view.is_dirty else 1.0
+            lens = max(near, DIRTIEST) if view.is_dirty else 1.0
             reading = comparison.missing(lens)
 
         if step and step.likeness >= STEADY and seconds > 0 and near >= DIMMED:
