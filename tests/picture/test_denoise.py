@@ -89,6 +89,12 @@ def test_regions_stay_exact_and_nothing_crosses_a_cut():
     assert np.array_equal(results(clip)[-1], results(clip[-1:])[0])
 
 
+def test_a_large_region_does_not_pass_for_motion():
+    clip = filmed([fog()] * 30)
+    bonnet = (((0, 0.4), (0.5, 0.4), (0.5, 1), (0, 1)),)
+    assert flicker(results(clip, regions=bonnet)[:, :60]) < flicker(clip)
+
+
 def test_a_frame_in_another_layout_is_not_drawn_towards_the_last():
     dehazer, (picture,) = fake_dehazer(triple), filmed([fog()])
     for layout in ("yuv", "nv12", "yuv10", "bgr", "rgb", "bgr16"):

@@ -81,7 +81,7 @@ class FramePixels(Pixels):
             y, *chroma = to_yuv(result)
             result = result.with_planes(y, *([np.dstack(chroma)] if frame.layout == Layout.NV12 else chroma))
         planes, (edges,) = result.planes, edges_of(window)
-        if part is not frame:
+        if part is not frame or filter:  # The filter remembers the planes that it was given.
             planes = frame.empty_like().planes
             for whole, inner in zip(planes, result.planes, strict=True):
                 self._cut(whole, edges)[...] = inner
