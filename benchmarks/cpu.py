@@ -26,7 +26,11 @@ from unhaze.export.graphs import make_graph
 from unhaze.kernels import cpu
 from unhaze.media.reading.clips import open_clip
 from unhaze.picture.accelerators.cpu import cpu_steps
+from unhaze.picture.accelerators.denoisers import Planes, cpu_denoiser
+from unhaze.picture.denoise import NoiseFilter
 from unhaze.picture.frames.frame import Frame, Plane, to_bgr, to_yuv
+from unhaze.picture.maps import Maps
+from unhaze.picture.smoothing import Effect
 from unhaze.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from unhaze.runtime.dehaze.correctors import CpuCorrector
 
@@ -63,6 +67,23 @@ def copy(frame: Frame) -> None:
         target[:] = plane
 
 
+def own_planes(frame: Frame) -> tuple[Frame, Planes]:
+    return frame, Planes([plane.copy() for plane in frame.planes], frame.peak)
+
+
+def denoising(maps: Maps) -> Callable[[tuple[Frame, Planes]], None]:
+    """Each frame against the one before it."""
+    effect, memory = Effect(maps, 1.0), None
+
+    def denoise(pair: tuple[Frame, Planes]) -> None:
+        nonlocal memory
+        turn = NoiseFilter(effect, memory, True)
+        turn(cpu_denoiser(), pair[1], pair[0].size)
+        memory = turn.after
+
+    return denoise
+
+
 def races(bgr: list[Frame], model: str | None) -> Iterator[Race]:
     steps, graph = cpu_steps(), make_graph(model)
     tuned, portable = OnnxRuntimeBackend(graph, 1, tuned=True), OnnxRuntimeBackend(graph, 1)
@@ -73,6 +94,14 @@ def races(bgr: list[Frame], model: str | None) -> Iterator[Race]:
 
     for layout, frames in in_each_layout(bgr):
         yield Race(f"apply, {layout}", frames, lambda frame: steps.apply(maps, frame), "a copy", copy, 4)
+        yield Race(
+            f"denoise, {layout}",
+            [*map(own_planes, frames)],
+            denoising(maps),
+            "a copy",
+            lambda pair: copy(pair[0]),
+            3,
+        )
         yield Race(f"shrink, {layout}", frames, lambda frame: steps.shrink(frame, size), "a copy", copy)
     yield Race("the network", pictures, ours, "its portable graph", theirs, None if model else 1 / 3)
 

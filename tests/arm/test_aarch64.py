@@ -113,4 +113,4 @@ def test_an_operator_at_any_width_and_size(on_arm, kind):
 def test_the_frame_kernels():
     tests = "tests/picture/test_vector.py"
     printed = arm_python("-m", "pytest", "--verbose", "--noconftest", "-p", "no:cacheprovider", tests)
-    assert "test_apply[neon-NV12] PASSED" in printed
+    assert "test_apply[neon-NV12-airlight_maps] PASSED" in printed

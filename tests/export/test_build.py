@@ -43,7 +43,7 @@ def test_a_graph_builds_further_without_pytorch(cli, plugins_graph, tmp_path, wi
     result = cli("build", "--model", plugins_graph, "--precision=fp16", "--lowering=portable", "-o", output)
     assert result.status == 0
     with open_backend(output, "onnxruntime") as half, open_backend(DEFAULT, "onnxruntime") as full:
-        hazy = pictures(1, *reversed(full.fixed_size)).numpy()
+        hazy = 0.6 + 0.1 * pictures(1, *reversed(full.fixed_size)).numpy()
         assert 40 < decibels(half.infer(hazy), full.infer(hazy)) < 120
 
     again = ("build", "--model", output, "-o", tmp_path / "again.onnx")

@@ -159,7 +159,8 @@ def test_the_launcher_dehazes_real_fog_on_the_tuned_kernels(jetson, shared, tmp_
     assert "CPU kernels" not in jetson(f"python {ROOT}/runtime/stream.py {video} -o clear.mp4", tmp_path)
     hazy, clear = grey_frames(video), grey_frames(tmp_path / "clear.mp4")
     assert clear.shape == hazy.shape
-    assert clear[-1].std() > 1.1 * hazy[-1].std()
+    before, after = (np.abs(np.diff(np.float32(frames[-1]))).mean() for frames in (hazy, clear))
+    assert after > 1.5 * before
 
 
 def test_a_file_stills_and_a_camera_are_dehazed(shell, clip, tmp_path):
