@@ -24,8 +24,9 @@ _ALIASES = {"h264": "libx264", "h265": "libx265", "hevc": "libx265", "vp9": "lib
 # Taken, if it works here, when `--codec` names a format rather than an encoder.
 _HARDWARE = {"libx264": "h264_nvenc", "libx265": "hevc_nvenc"}
 _PRESETS = {
-    # Two frames keep its lookahead thread busy, where it would hold four.
-    "libx264": {"preset": "veryfast", "forced-idr": "1", "x264-params": "sync-lookahead=2"},
+    # Two frames keep its lookahead thread busy, where it would hold four. Without `cpu-independent`, the
+    # same frames give another file from run to run under AVX-512.
+    "libx264": {"preset": "veryfast", "forced-idr": "1", "x264-params": "sync-lookahead=2:cpu-independent=1"},
     "libx265": {"preset": "veryfast", "forced-idr": "1", "x265-params": "log-level=error"},
     "h264_nvenc": {"forced-idr": "1"},
     "hevc_nvenc": {"forced-idr": "1"},
