@@ -8,6 +8,7 @@
 #ifndef UNHAZE_CPU_H
 #define UNHAZE_CPU_H
 
+#include "unhaze_denoise.h"
 #include "unhaze_frames.h"
 
 /* The instruction sets that this processor runs and that have a library, fastest first, between spaces.
@@ -34,6 +35,14 @@ UNHAZE_API size_t unhaze_cpu_apply_workspace(const unhaze_maps* maps, const unha
 UNHAZE_API unhaze_status unhaze_cpu_apply(const unhaze_maps* maps, const unhaze_frame* source,
                                           const unhaze_frame* target, const unhaze_formula* formula,
                                           void* workspace);
+
+/* The two steps of unhaze_denoise.h. */
+UNHAZE_API size_t unhaze_cpu_compare_blocks_workspace(const unhaze_planes* planes);
+UNHAZE_API unhaze_status unhaze_cpu_compare_blocks(const unhaze_planes* planes, float* shift, float* spread,
+                                                   void* workspace);
+UNHAZE_API size_t unhaze_cpu_hold_still_workspace(const unhaze_planes* planes);
+UNHAZE_API unhaze_status unhaze_cpu_hold_still(const unhaze_planes* planes, const float* weight,
+                                               const float* limit, void* workspace);
 
 /* The modules of unhaze_fused.h, in FP32 and for any number of channels. */
 typedef enum {

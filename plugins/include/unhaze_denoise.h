@@ -25,14 +25,6 @@ UNHAZE_API unhaze_status unhaze_compare_blocks(const unhaze_planes* planes, floa
 UNHAZE_API unhaze_status unhaze_hold_still(const unhaze_planes* planes, const float* weight,
                                            const float* limit, unhaze_stream stream);
 
-/* The same two in the CPU's libraries. */
-UNHAZE_API size_t unhaze_cpu_compare_blocks_workspace(const unhaze_planes* planes);
-UNHAZE_API unhaze_status unhaze_cpu_compare_blocks(const unhaze_planes* planes, float* shift, float* spread,
-                                                   void* workspace);
-UNHAZE_API size_t unhaze_cpu_hold_still_workspace(const unhaze_planes* planes);
-UNHAZE_API unhaze_status unhaze_cpu_hold_still(const unhaze_planes* planes, const float* weight,
-                                               const float* limit, void* workspace);
-
 #ifdef __cplusplus
 inline bool unhaze_planes_are_sound(const unhaze_planes* p) {
   return p && p->now && p->before && p->block_width > 0 && p->block_width % 2 == 0 && p->block_height > 0 &&

@@ -71,7 +71,7 @@ def test_frames_on_the_gpu_are_checked_against_the_cpu(library_double, gain, agr
     with open_backend(DEFAULT, "onnxruntime") as real:
 
         def network(rgb):
-            return gain * real.infer(rgb.transpose(2, 0, 1)[None])[0].transpose(1, 2, 0)
+            return gain * real.maps(rgb.transpose(2, 0, 1)[None])[0].transpose(1, 2, 0)
 
         backend = FakeBackend(network, on_gpu=True, batch=2)
         backend.info = real.info

@@ -86,9 +86,9 @@ def wheel(tmp_path, monkeypatch):
     for name in ("plugins/include", "plugins/tensorrt", "unhaze/kernels"):
         shutil.copytree(ROOT / name, source / name)
     (source / "plugins/kernels").mkdir()
-    kept = [f"plugins/{name}.cmake" for name in ("ChooseGpus", "FindCompilers")]
-    kept += ["plugins/kernels/common.cu", "plugins/kernels/common.cuh"]
-    for name in ["CMakeLists.txt", "pyproject.toml", "README.md", "unhaze/__init__.py", *kept]:
+    files_needed = [f"plugins/{name}.cmake" for name in ("ChooseGpus", "FindCompilers")]
+    files_needed += ["plugins/checks.h", "plugins/kernels/common.cu", "plugins/kernels/common.cuh"]
+    for name in ["CMakeLists.txt", "pyproject.toml", "README.md", "unhaze/__init__.py", *files_needed]:
         shutil.copy(ROOT / name, source / name)
     for name in ("UNHAZE_CUDA", "UNHAZE_GPUS", "CUDAARCHS", "SKBUILD_CMAKE_DEFINE", "TENSORRT_ROOT"):
         monkeypatch.delenv(name, raising=False)

@@ -52,16 +52,18 @@ class FakeBackend(GpuBackend):
         shape = (self.batch, 3, size.height, size.width)
         staging = self._device.allocate_pinned(4 * int(np.prod(shape)))
         hazy, clear = self._buffers = [self._device.allocate(staging.size) for _ in range(2)]
+        cells = self.info.graph.cells if self.info.graph else None
         kind = cuda.runtime().cudaMemcpyKind.cudaMemcpyDefault
 
         def launch(stream):
             cuda.call("cudaMemcpyAsync", staging.address, hazy.address, staging.size, kind, stream)
             cuda.call("cudaStreamSynchronize", stream)
             values = staging.view(np.float32)
-            values[:] = self.infer(values.reshape(shape).copy()).ravel()
+            output = self.infer(values.reshape(shape).copy()).ravel()
+            values[: output.size] = output
             cuda.call("cudaMemcpyAsync", clear.address, staging.address, staging.size, kind, stream)
 
-        return CapturedNetwork(self.batch, hazy.address, clear.address, launch)
+        return CapturedNetwork(self.batch, hazy.address, clear.address, launch, cells)
 
     def close(self):
         self.closed = True
