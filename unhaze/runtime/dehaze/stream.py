@@ -30,7 +30,7 @@ MOST_BYTES_HELD = 128 << 20  # of frames that wait for the next estimate
 class AnalysedFrame:
     """A frame as `StreamDehazer.observe` saw it."""
 
-    frame: Any  # a `Frame`, or the `Pixels` of a tensor
+    frame: Any  # a `Frame`, or the caller's tensor
     pixels: Pixels
     view: View
     due: bool  # for an estimate: by `every`, or because the scene is new
