@@ -1,12 +1,8 @@
 // All that a head on cells reads of a picture's pixels, in one pass over its colours and one over its luma.
-#include "frames.h"
+#include "cell_statistics.h"
 
 namespace unhaze {
 namespace {
-
-// In the order of the results.
-enum { kMean, kLeast, kGreatest, kStatistics };
-constexpr int kSignals = UNHAZE_CELL_CHANNELS / int(kStatistics);
 
 class CellStatistics {
  public:
@@ -70,7 +66,7 @@ class CellStatistics {
     for (int y = top; y < top + cell_; ++y) {
       const auto [red, green, blue] = colours<Whole>(picture, y, x, count);
       const Floats luma = load(luma_row(y) + x), below = three(y + 1);
-      const Floats detail = xsimd::abs(luma - (above + level + below) / 9.f);
+      const Floats detail = xsimd::abs(luma - (above + level + below) * (1.f / 9));
       const Floats signals[kSignals] = {red, green, blue, luma, red - luma, blue - luma, detail};
 #pragma unroll
       for (int i = 0; i < kSignals; ++i) {

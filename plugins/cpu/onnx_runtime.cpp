@@ -1,4 +1,4 @@
-// The fused modules and the cells' statistics as ONNX Runtime's custom operators.
+// The fused modules and the heads on cells as ONNX Runtime's custom operators.
 //
 // Its wheels have no headers, so this states the little of its C ABI that is needed. That ABI only ever grows
 // at its end, and version 17 is in every release that unhaze supports.
@@ -55,6 +55,7 @@ struct Kernel {
 Status* create_kernel(const Operator* op, const void*, const void* node, Kernel** kernel);
 Status* compute_module(Kernel* kernel, void* context);
 Status* compute_statistics(Kernel* kernel, void* context);
+Status* compute_airlight(Kernel* kernel, void* context);
 
 // `OrtCustomOp`, followed by what tells ours apart.
 struct Operator {
@@ -99,6 +100,8 @@ const Operator kOperators[] = {
      .name = "UnhazeCellStatistics",
      .inputs = 2,
      .attribute = "cell"},
+    {{.run = compute_airlight}, "UnhazeAirlightSummary", 1},
+    {{.run = compute_airlight}, "UnhazeAirlightHead", 2},
 };
 
 Status* create_kernel(const Operator* op, const void*, const void* node, Kernel** kernel) {
@@ -176,6 +179,31 @@ Status* compute_statistics(Kernel* kernel, void* context) {
       status = unhaze_cpu_cell_statistics(height, width, cell, static_cast<const float*>(shares.data),
                                           static_cast<const float*>(pictures.data) + i * 3 * height * width,
                                           output + i * shape[1] * shape[2] * shape[3], room);
+    }
+    return status;
+  });
+}
+
+// The head takes the U-Net's outputs after the statistics, and the summary takes only those.
+Status* compute_airlight(Kernel* kernel, void* context) {
+  const bool is_head = kernel->op->inputs == 2;
+  unhaze_array statistics, outputs{};
+  int64_t shape[4] = {};
+  RETURN_IF_FAILED(read_input(context, 0, statistics, shape));
+  if (is_head) RETURN_IF_FAILED(read_input(context, 1, outputs));
+  const int64_t batch = shape[0], rows = shape[2], columns = shape[3], cells = rows * columns;
+  if (shape[1] != UNHAZE_CELL_CHANNELS || outputs.count != is_head * batch * UNHAZE_AIRLIGHT_OUTPUTS * cells)
+    return failure("the inputs are not those of the airlight head");
+  shape[1] = is_head ? UNHAZE_AIRLIGHT_MAPS : UNHAZE_AIRLIGHT_INPUTS;
+  const auto workspace = is_head ? unhaze_cpu_airlight_head_workspace : unhaze_cpu_airlight_summary_workspace;
+  return fill_output(context, shape, workspace(rows, columns), [&](float* output, void* room) {
+    unhaze_status status = UNHAZE_OK;
+    for (int64_t i = 0; i < batch && !status; ++i, output += shape[1] * cells) {
+      const auto own = [&](unhaze_array all) {
+        return static_cast<const float*>(all.data) + i * (all.count / batch);
+      };
+      status = is_head ? unhaze_cpu_airlight_head(rows, columns, own(statistics), own(outputs), output, room)
+                       : unhaze_cpu_airlight_summary(rows, columns, own(statistics), output, room);
     }
     return status;
   });

@@ -64,6 +64,16 @@ UNHAZE_API unhaze_status unhaze_cpu_cell_statistics(int64_t height, int64_t widt
                                                     const float* shares, const float* picture,
                                                     float* statistics, void* workspace);
 
+/* From those statistics, what the airlight head gives its U-Net, and the maps that it makes of the U-Net's
+ * outputs. Each is (channels,rows,columns). */
+enum { UNHAZE_AIRLIGHT_INPUTS = 16, UNHAZE_AIRLIGHT_OUTPUTS = 9, UNHAZE_AIRLIGHT_MAPS = 7 };
+UNHAZE_API size_t unhaze_cpu_airlight_summary_workspace(int64_t rows, int64_t columns);
+UNHAZE_API unhaze_status unhaze_cpu_airlight_summary(int64_t rows, int64_t columns, const float* statistics,
+                                                     float* summary, void* workspace);
+UNHAZE_API size_t unhaze_cpu_airlight_head_workspace(int64_t rows, int64_t columns);
+UNHAZE_API unhaze_status unhaze_cpu_airlight_head(int64_t rows, int64_t columns, const float* statistics,
+                                                  const float* outputs, float* maps, void* workspace);
+
 /* The modules of unhaze_fused.h, in FP32 and for any number of channels. */
 typedef enum {
   UNHAZE_FOURIER_MIX = 0,

@@ -2,7 +2,7 @@
 
 Luma gains about the airlight, which lifts the veil, and about a level within its own cell, which brings out
 detail. Chroma gains about the fog's tint. Blank fog is its own airlight, so it stays level beside a dark
-vehicle or a lamp. Saved weights depend on every constant in this file.
+vehicle or a lamp. Saved weights depend on every constant in this file, and so do the CPU's kernels.
 """
 
 import torch

@@ -30,7 +30,7 @@ FUSED = {
     "fourier-rwkv": {"UnhazeFourierMix", "UnhazeChannelMix", "UnhazeSemanticBridge"},
     "laplace-mamba": {"UnhazeFeedForward", "UnhazeStateSpace"},
 }
-CELLS = "UnhazeCellStatistics"
+CELLS = {"UnhazeCellStatistics", "UnhazeAirlightSummary", "UnhazeAirlightHead"}
 AIRLIGHT = {"head": "airlight", "cell": 6}
 
 
@@ -61,7 +61,7 @@ def test_a_preset_runs_fused_and_gives_pytorchs_result(preset, instruction_set, 
     hazy = 0.4 + 0.5 * pictures(3, 128, 128)
     with open_backend(preset, "onnxruntime") as backend, torch.no_grad():
         assert decibels(backend.infer(hazy.numpy()), load_network(preset)[0](hazy)) > 110
-    expected = set() if instruction_set == cpu.NONE else {*FUSED[PRESETS[preset].architecture], CELLS}
+    expected = set() if instruction_set == cpu.NONE else {*FUSED[PRESETS[preset].architecture], *CELLS}
     assert list(map(set, opened_graphs)) == [expected]
 
 
@@ -75,14 +75,14 @@ def test_an_odd_width_and_size_on_several_threads(architecture, changes, opened_
     with OnnxRuntimeBackend(proto, threads=3, tuned=True) as backend, torch.no_grad():
         expected = network(hazy).numpy()
         assert np.abs(backend.infer(hazy.numpy()) - expected).max() < 1e-4 * np.abs(expected).max()
-    assert set(opened_graphs[0]) == FUSED[architecture] | ({CELLS} if changes else set())
+    assert set(opened_graphs[0]) == FUSED[architecture] | (CELLS if changes else set())
 
 
 def test_only_fp32_graphs_that_still_have_our_operators_are_fused():
     def fused(proto):
         return sum(node.domain == DOMAIN for node in lower_for_cpu(proto).graph.node)
 
-    assert fused(make_graph()) == fused(make_graph(lowering="plugins")) == 14
+    assert fused(make_graph()) == fused(make_graph(lowering="plugins")) == 16
     assert fused(make_graph(precision="fp16")) == fused(lower(make_graph(), "portable")) == 0
 
 
@@ -185,7 +185,7 @@ def test_a_cuda_provider_that_cannot_start_leaves_the_tuned_cpu(
 ):
     with_cuda(fault)
     assert not open_backend(backend="onnxruntime").on_gpu
-    assert set(opened_graphs[-1]) == {*FUSED["fourier-rwkv"], CELLS}
+    assert set(opened_graphs[-1]) == {*FUSED["fourier-rwkv"], *CELLS}
     assert cause in caplog.text
 
 

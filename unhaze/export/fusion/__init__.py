@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from unhaze.export.fusion.cells import fuse_cell_statistics
+from unhaze.export.fusion.cells import fuse_cells
 from unhaze.export.fusion.originals import as_function, restore_modules
 from unhaze.export.fusion.patterns import PATTERNS, Module
 from unhaze.export.scopes import scope
@@ -36,7 +36,7 @@ def fuse_for_cpu(graph: gs.Graph) -> None:
         for module in pattern.find(graph):
             if module.is_plain(graph):
                 _replace(graph, module, CpuPacker)
-    fuse_cell_statistics(graph)
+    fuse_cells(graph)
     graph.cleanup()
 
 
