@@ -31,7 +31,7 @@ import unhaze
 from unhaze.base.info import Size
 from unhaze.base.memory import keep_freed_memory
 from unhaze.builder.build import build
-from unhaze.export.graphs import make_graph
+from unhaze.export.graphs import make_graph, maps_alone
 from unhaze.kernels import cpu
 from unhaze.measures.pictures import clahe
 from unhaze.media.reading.clips import open_clip
@@ -118,7 +118,7 @@ def denoising(maps: Maps) -> Callable[[Frame], None]:
 
 
 def races(bgr: list[Frame], model: str | None) -> Iterator[Race]:
-    steps, graph = cpu_steps(), make_graph(model)
+    steps, graph = cpu_steps(), maps_alone(make_graph(model))
     tuned, portable = OnnxRuntimeBackend(graph, 1, tuned=True), OnnxRuntimeBackend(graph, 1)
     size = tuned.working_size
     pictures = [steps.shrink(frame, size) for frame in bgr]

@@ -125,7 +125,8 @@ class Head : Grid {
       gains += at.own(veil + detail, 0);
     });
     const float amount = 1 - 1 / (1 + xsimd::reduce_add(gains) / float(cells));
-    const Floats constants[] = {0.8f * amount * std::tanh(2 * overall(kTone)), sigmoid(4 * overall(kHaze) - 1)};
+    const Floats constants[] = {0.8f * amount * std::tanh(2 * overall(kTone)),
+                                sigmoid(4 * overall(kHaze) - 1)};
     each([&](auto at) {
       for (int i = 0; i < 2; ++i) at.set(maps, 5 + i, constants[i]);
     });
@@ -181,8 +182,8 @@ class Head : Grid {
 };
 
 template <typename Kernel>
-unhaze_status run(int64_t rows, int64_t columns, const float* statistics, const float* outputs, float* results,
-                  void* workspace) {
+unhaze_status run(int64_t rows, int64_t columns, const float* statistics, const float* outputs,
+                  float* results, void* workspace) {
   UNHAZE_TRY(check_size(rows, columns));
   UNHAZE_TRY(check_pointers({statistics, results, workspace}));
   [[maybe_unused]] const FlushToZero flush;

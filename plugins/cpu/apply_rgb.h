@@ -41,21 +41,45 @@ class ApplyRgb {
       const auto step = [=, first = +rows, ahead = int64_t(kRows) * source.pitches[0]]<bool Whole>(
                             unsigned x, unsigned count) __attribute__((always_inline)) {
         const Samples<V, T, Whole> samples{x, count, format.peak, ahead};
+        // Each stage takes all the rows before the next does. As one, they are a longer chain of waits than a
+        // processor can look past.
+        Pixels all[kRows];
+        const auto each_row = [&](auto stage) __attribute__((always_inline)) {
 #pragma nounroll
-        for (auto row = first; row != end; ++row) {
-          for (int c = 0; c < (Packed ? 1 : 3); ++c) samples.fetch(row->earlier[c], Packed ? 3 : 1);
-          std::array<Pair<V>, 3> rgb;
+          for (auto row = first; row != end; ++row) {
+            stage(*row, all[row - first],
+                  [&](int index, int side) { return row->terms.at(index, x / 2, side); });
+          }
+        };
+        each_row([&](auto& row, Pixels& pixels, auto) {
+          for (int c = 0; c < (Packed ? 1 : 3); ++c) samples.fetch(row.earlier[c], Packed ? 3 : 1);
+          Colours& rgb = pixels.rgb;
           if constexpr (Packed)
-            rgb = samples.read_packed(row->from[0]);
+            rgb = samples.read_packed(row.from[0]);
           else
-            rgb = {samples.read(row->from[0]), samples.read(row->from[1]), samples.read(row->from[2])};
-          correct(
-              rgb, [&](int index, int side) { return row->terms.at(index, x / 2, side); }, weights, limits);
-          if constexpr (Packed)
-            samples.write_packed(row->to[0], rgb);
-          else
-            for (int c = 0; c < 3; ++c) samples.write(row->to[c], rgb[c]);
+            rgb = {samples.read(row.from[0]), samples.read(row.from[1]), samples.read(row.from[2])};
+          for (int side = 0; Limited && side < 2; ++side) {
+            pixels.luma[side] = plus(times(rgb[0][side], weights[0]) + times(rgb[1][side], weights[1]),
+                                     times(rgb[2][side], weights[2]));
+          }
+        });
+        if constexpr (Limited) {
+          each_row([&](auto&, Pixels& pixels, auto term) {
+            for (int side = 0; side < 2; ++side) {
+              const V luma = pixels.luma[side];
+              const V linear = plus(times(term(kLumaGain, side), luma), term(kLumaOffset, side));
+              pixels.change[side] =
+                  shifted<6, 4>(limits.change(shifted<8, 7>(luma), linear)) + V(in_bits<V>(kToLevel<V>, 4));
+            }
+          });
         }
+        each_row([&](auto& row, const Pixels& pixels, auto term) {
+          const auto levels = levels_of(pixels, term, limits);
+          if constexpr (Packed)
+            samples.write_packed(row.to[0], levels);
+          else
+            for (int c = 0; c < 3; ++c) samples.write(row.to[c], levels[c]);
+        });
       };
       along_row<2 * V::size>(0, source.width, step);
       comparer.advance(y);
@@ -66,7 +90,13 @@ class ApplyRgb {
  private:
   using Terms = Enlarged<V, 6, 2>;
   // A row of terms fills the first cache, so this many rows of pixels share each reading of it.
-  static constexpr int kRows = 2;
+  static constexpr int kRows = 4;
+
+  using Colours = std::array<Pair<V>, 3>;
+  struct Pixels {
+    Colours rgb;
+    Pair<V> luma, change;
+  };
 
   // Plain maps have three gains, and limited ones these.
   enum { kOffsets = 0, kGains = 3, kColourGain = 3, kLumaGain, kLumaOffset };
@@ -94,41 +124,25 @@ class ApplyRgb {
     for (int i = 0; i < 3; ++i) terms[kLumaOffset].offset[i] = peak * formula.luma[i];
   }
 
-  // From samples to levels, in place. The two sides take each stage together, to fill each other's waits.
-  static UNHAZE_INLINE void correct(std::array<Pair<V>, 3>& rgb, auto term, const V (&weights)[3],
-                                    const auto& limits) {
-    const auto on_both = [](auto stage)
-                             __attribute__((always_inline)) { return Pair<V>{stage(0), stage(1)}; };
-    if constexpr (Limited) {
-      const auto luma = on_both([&](int side) {
-        return plus(times(rgb[0][side], weights[0]) + times(rgb[1][side], weights[1]),
-                    times(rgb[2][side], weights[2]));
-      });
-      const auto linear = on_both(
-          [&](int side) { return plus(times(term(kLumaGain, side), luma[side]), term(kLumaOffset, side)); });
-      const auto minus_fade = on_both([&](int side) { return limits.minus_fade(shifted<8, 7>(luma[side])); });
-      const auto minus_gain =
-          on_both([&](int side) { return times(term(kColourGain, side), minus_fade[side]); });
-      const auto shared = on_both([&](int side) {
-        const V change = limits.change(shifted<8, 7>(luma[side]), linear[side]);
-        return shifted<6, 4>(change) + (times(minus_gain[side], luma[side]) + V(in_bits<V>(kToLevel<V>, 4)));
-      });
+  static UNHAZE_INLINE Colours levels_of(const Pixels& pixels, auto term, const auto& limits) {
+    Colours levels;
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
 #pragma unroll
       for (int c = 0; c < 3; ++c) {
-        rgb[c] = on_both([&](int side) {
-          const V own = times(V(in_bits<V>(1, 11)) - minus_gain[side], rgb[c][side]);
-          return shifted<4, 0>(
-              minus(plus(own, shared[side]), times(term(kOffsets + c, side), minus_fade[side])));
-        });
-      }
-    } else {
-#pragma unroll
-      for (int c = 0; c < 3; ++c) {
-        rgb[c] = on_both([&](int side) {
-          return shifted<4, 0>(plus(times(term(kGains + c, side), rgb[c][side]), term(kOffsets + c, side)));
-        });
+        const V sample = pixels.rgb[c][side], offset = term(kOffsets + c, side);
+        if constexpr (Limited) {
+          const V luma = pixels.luma[side], minus_fade = limits.minus_fade(shifted<8, 7>(luma));
+          const V minus_gain = times(term(kColourGain, side), minus_fade);
+          const V own = times(V(in_bits<V>(1, 11)) - minus_gain, sample);
+          const V shared = pixels.change[side] + times(minus_gain, luma);
+          levels[c][side] = shifted<4, 0>(minus(plus(own, shared), times(offset, minus_fade)));
+        } else {
+          levels[c][side] = shifted<4, 0>(plus(times(term(kGains + c, side), sample), offset));
+        }
       }
     }
+    return levels;
   }
 
   const unhaze_maps& maps_;

@@ -46,6 +46,8 @@ void hold_row(uint8_t* now, uint8_t* before, int width, Holds<uint16_t> holds) {
     };
     const Bytes size = rise | fall;
     const Shorts weight = xsimd::bitwise_cast<int16_t>(Pairs::load_unaligned(holds.weights + x / 2));
+    // Where things move, that spares writing the picture again.
+    if (xsimd::all(weight == Shorts(0))) return write<uint8_t, Whole>(before, x, count, a);
     const auto reach = xsimd::bitwise_cast<uint16_t>(
         xsimd::ssub(xsimd::min(size, bytes(holds.lower)), xsimd::ssub(size, bytes(holds.upper))));
     const auto share = [&](Pairs of) { return times(xsimd::bitwise_cast<int16_t>(of), weight); };
