@@ -12,7 +12,7 @@ data:
   turned: 0.3
   detail: 1
 synthesis:
-  weather: {clear: 0.44, haze: 0.47, fog: 0.02, night: 0.07}
+  weather: {clear: 0.44, haze: 0.45, fog: 0.02, night: 0.09}
   as_filmed: 0.45
   surfaces: 0.12
   from_above: 0.36
@@ -24,7 +24,7 @@ synthesis:
   noise: 0.08
   compression: 0.03
   max_gain: 4
-loss: {pixel: 0.2, guided: 1.9, contrast: 0.05, colour: 0.7, real_fog: 0.013}
+loss: {pixel: 0.2, guided: 5, contrast: 0.05, colour: 0.7, real_fog: 0.013, reading: 0.8}
 optimizer: {name: muon, rate: 2.0e-4, final_rate: 1.0e-5, schedule: linear, warmup_steps: 30, ema: 0.99}
 batch: 12
 steps: 2000

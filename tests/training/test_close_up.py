@@ -62,6 +62,20 @@ def test_blank_fog_may_gain_less_in_the_sky_and_where_it_is_grainy():
     assert close_up.grain_loss(low, grainy, 0 * SKY) > 0.02
 
 
+def test_bands_cost_when_they_gain_but_not_detail_nor_a_figure():
+    def cost(pictures, gain, figures=0 * SKY):
+        return close_up.bands_loss(pictures, (gain - 1) * (pictures - LIGHT), figures)
+
+    banded = FOG + SKY * (torch.arange(SIDE) // 3 % 2).view(-1, 1) * 2 / 255
+    assert cost(banded, 3) > cost(banded, 2) > cost(banded, 1.2) == 0
+    assert cost(FOG, 3) == 0
+    blown = torch.cat([torch.ones_like(FOG), banded], 2)
+    assert close_up.bands_loss(blown, 2 * (blown - LIGHT) * (blown < 1), 0 * blown[:, :1]) > 1
+    figure = torch.zeros_like(SKY)
+    figure[..., 4:9, 4:6] = 1
+    assert cost(FOG - 0.02 * figure, 3, figure) == 0
+
+
 def test_crushing_the_ground_costs_and_has_a_gradient_past_the_toe():
     assert close_up.crushing_loss(stretch(2), FOG, EVERYWHERE) == 0
     gain = torch.tensor(6.0, requires_grad=True)

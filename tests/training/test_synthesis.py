@@ -76,6 +76,14 @@ def test_camera_faults_are_slight():
         assert 1e-4 < (fault(SCENES, rng()) - SCENES).abs().mean() < 0.03
 
 
+def test_a_codec_leaves_steps_in_smooth_fog_and_none_in_flat_fog():
+    slope = torch.linspace(0.6, 0.66, 96).view(-1, 1).expand(8, 3, 96, 64)
+    steps, none = (camera.codec_error(fog, rng()) for fog in (slope, torch.full_like(slope, 0.63)))
+    assert steps.shape == slope.shape
+    assert steps.abs().max() < 4 / 255
+    assert steps.diff(dim=2).abs().amax((1, 2, 3)).min() > 0.5 / 255 > 100 * none.diff(dim=2).abs().max()
+
+
 def test_overlays_keep_to_the_edges_and_some_are_black():
     ink, mask = scenes.overlay(SCENES.repeat(8, 1, 1, 1), rng())
     height, width = mask.shape[2:]

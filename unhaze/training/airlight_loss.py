@@ -16,22 +16,23 @@ from unhaze.training.synthesis.haze import Batch
 
 # Of the terms on fog, as multiples of `loss.real_fog`.
 FOG_WEIGHTS = {
-    "contrast": 3.5,
-    "veil": 42,
-    "ground": 12,
+    "contrast": 4,
+    "veil": 94,
+    "ground": 20,
     "cast": 25,
     "tint": 3,
-    "blotches": 30,
-    "clouds": 7,
-    "dimmed": 1.5,
-    "figure": 6.5,
-    "grain": 6,
+    "blotches": 12,
+    "clouds": 5,
+    "dimmed": 12,
+    "figure": 15.5,
+    "grain": 0.5,
+    "bands": 8,
     "excess": 4,
-    "crushing": 62,
-    "lettering": 3.2,
-    "colour": 8,
-    "speckle": 12,
-    "halo": 70,
+    "crushing": 114,
+    "lettering": 5,
+    "colour": 13,
+    "speckle": 22,
+    "halo": 150,
     "masking": 4,
 }
 # Ground that is darkened by this share counts double. So dim fog keeps its veil rather than lose its road.
@@ -68,6 +69,7 @@ def fog_terms(cells: Tensor, fog: Probes) -> dict[str, Tensor]:
     terms |= {
         "figure": close_up.figure_loss(gain, fog.figures),
         "grain": close_up.grain_loss(gain, fog.shown, fog.figures),
+        "bands": close_up.bands_loss(fog.shown, change_of(fog.shown, own), fog.figures),
         "excess": close_up.excess_loss(gain),
         "crushing": close_up.crushing_loss(own, fog.pictures, torch.ones_like(gain)),
         "lettering": close_up.crushing_loss(beside, busy, fog.things)

@@ -19,7 +19,9 @@ FIGURE_GAIN, LETTERING_GAIN = 3.4, 1.8
 SKY_GAIN, BLANK_GAIN, SKY = 1.5, 2.7, (0.12, 0.3)
 # The texture that may be added to it, so fog that is grainy already gains less, down to the sky's gain.
 ADDED_GRAIN = 0.002
-MOST_GAIN, COLOUR_GAIN = 4.5, 2.3
+# The share of a picture that is its blankest part, and the texture that may be added there unseen.
+BLANKEST, UNSEEN = 0.13, 0.0012
+MOST_GAIN, COLOUR_GAIN = 4.5, 2.55
 # The share of its grey that a pixel must keep, and the grey under which it must keep all.
 KEPT, BLACK = 0.2, 0.075
 # A camera's own pixels stray this many times as far from their surroundings as the working picture's.
@@ -44,7 +46,7 @@ def shortfall_loss(gain: Tensor, wanted: float, where: Tensor) -> Tensor:
 def figure_loss(gain: Tensor, figures: Tensor) -> Tensor:
     """Too much also counts: a gain that follows how plainly the figure shows varies between frames."""
     error = (gain / FIGURE_GAIN).log()
-    return _within(torch.maximum(-error, 0.4 * error), figures)
+    return _within(torch.maximum(-error, 0.8 * error) + 2 * F.relu(-error) ** 2, figures)
 
 
 def excess_loss(gain: Tensor) -> Tensor:
@@ -59,6 +61,18 @@ def grain_loss(gain: Tensor, pictures: Tensor, figures: Tensor) -> Tensor:
     allowed = SKY_GAIN + (BLANK_GAIN - SKY_GAIN) * lowness
     allowed = allowed.minimum(1 + ADDED_GRAIN / _busy(pictures)).clamp(min=SKY_GAIN)
     return _within(F.relu((gain / allowed).log()), _blank(pictures) ** 2 * far)
+
+
+def bands_loss(pictures: Tensor, change: Tensor, figures: Tensor) -> Tensor:
+    """The texture that is added to the blankest part of each picture, past what cannot be seen."""
+    before, after = (luma(one) for one in (pictures, pictures + change))
+    before, after = ((grey - box_mean(grey, 4)).abs() for grey in (before, after))
+    # Bars and a blown sky are blanker than any fog, and cannot gain.
+    clipped = box_mean(((luma(pictures) - 0.5).abs() > 0.485).float(), 4) > 0.5
+    busy = box_mean(box_mean(before, 5), 5) + (clipped | (box_mean(figures, 9) > 0))
+    limit = busy[..., ::4, ::4].flatten(1).quantile(BLANKEST, 1).view(-1, 1, 1, 1)
+    blank = (busy <= limit).float()
+    return F.relu(((after - before) * blank).sum(_PICTURE) / blank.sum(_PICTURE) / UNSEEN - 1).log1p().mean()
 
 
 def crushing_loss(maps: Maps, pictures: Tensor, where: Tensor) -> Tensor:

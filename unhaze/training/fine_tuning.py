@@ -31,7 +31,7 @@ _GUIDED: dict[str, Any] = {
 # Likewise for the airlight head, after configs/fourier-rwkv-open.yaml. Drawn asphalt replaces its lookalikes.
 _AIRLIGHT: dict[str, Any] = _GUIDED | {
     "synthesis": {
-        "weather": {"clear": 0.44, "haze": 0.47, "fog": 0.02, "night": 0.07},
+        "weather": {"clear": 0.44, "haze": 0.45, "fog": 0.02, "night": 0.09},
         "as_filmed": 0.45,
         "surfaces": 0.12,
         "from_above": 0.36,
@@ -44,7 +44,7 @@ _AIRLIGHT: dict[str, Any] = _GUIDED | {
         "compression": 0.03,
         "max_gain": 4,
     },
-    "loss": {"pixel": 0.2, "guided": 1.9, "contrast": 0.05, "colour": 0.7, "real_fog": 0.013},
+    "loss": {"pixel": 0.2, "guided": 5, "contrast": 0.05, "colour": 0.7, "real_fog": 0.013, "reading": 0.8},
 }
 # With the user's own fog to learn from, it counts for more. At the settings above it changes too little.
 _AIRLIGHT_ON_FOG: dict[str, Any] = _AIRLIGHT | {

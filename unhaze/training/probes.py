@@ -16,7 +16,9 @@ from unhaze.training.rng import Rng
 from unhaze.training.spatial import box_mean, coordinates, resize_like
 from unhaze.training.synthesis import camera
 
-TRAFFIC_SHARE, FIGURE_SHARE, GRAIN_SHARE, TINTED_SHARE, COMPRESSED_SHARE = 0.45, 0.75, 0.5, 0.35, 0.08
+TRAFFIC_SHARE, FIGURE_SHARE, GRAIN_SHARE, TINTED_SHARE, COMPRESSED_SHARE = 0.45, 0.75, 0.4, 0.25, 0.55
+# Of the figures: those that are drawn after the camera's faults, since a codec may lose one altogether.
+UNSPOILT_SHARE = 0.6
 # Of the twins: those with a privacy mask. The rest have a thing, which is a lamp this often.
 MASKED_SHARE, LAMP_SHARE = 0.25, 0.35
 # Places to choose from, on each side.
@@ -39,7 +41,8 @@ class Probes(NamedTuple):
 
 def draw_probes(fog: Tensor, haze: Haze, rng: Rng) -> Probes:
     shown, figures = with_figure(fog, rng)
-    shown = with_faults(shown, rng)
+    figure = (shown - fog) * rng.bernoulli(len(fog), UNSPOILT_SHARE)
+    shown = (with_faults(shown - figure, rng) + figure).clamp_(0, 1)
     split = len(fog) - int(MASKED_SHARE * len(fog))
     (busy, things), (covered, masks) = with_thing(shown[:split], rng), cover(shown[split:], rng)
     return Probes(fog, haze, shown, figures, torch.cat([busy, covered]), things, masks)
@@ -115,5 +118,5 @@ def with_faults(fog: Tensor, rng: Rng) -> Tensor:
     tints = rng.normal(count, 3, height // 3, width // 2) * rng.log_uniform(count, 0.001, 0.005)
     fog = fog + resize_like((tints - luma(tints)) * rng.bernoulli(count, TINTED_SHARE), fog)
     if rows := rng.subset(count, COMPRESSED_SHARE):
-        fog[rows] = fog[rows].lerp(camera.compress(fog[rows], rng), 0.6)
+        fog[rows] += camera.codec_error(fog[rows].clamp(0, 1), rng)
     return fog.clamp_(0, 1)

@@ -19,7 +19,7 @@ THICKENED_SHARE = 0.4
 # that would restore it: most of what is missing is hidden, not faint.
 CLEAR_DETAIL, GAIN_EXPONENT, GAIN_LIMITS = 0.048, 0.6, (1.35, 5.0)
 # The share of the veil over a picture's busier parts that may stay.
-VEIL_KEPT = 0.38
+VEIL_KEPT = 0.37
 # But no part need be darker than this gain makes it. In thick fog that would draw a cloud round things.
 MOST_VEIL_GAIN = 7
 # The grey of a lit road. Bright fog may be taken down to it, and dim fog must not get dimmer.
@@ -145,7 +145,7 @@ def real_fog_terms(fog: Tensor, result: Tensor) -> dict[str, Tensor]:
     layers = (change * blank).mean(3, keepdim=True) / (blank.mean(3, keepdim=True) + 1e-4)
     clouds = _mean((change - layers).abs(), blank)
     # The sky may be dimmed a little, but no more than the fog before it.
-    dimmed = _mean(F.relu(-change - 0.08) + F.relu(change - 0.12), blank)
+    dimmed = _mean(F.relu(-change - 0.04) + F.relu(change - 0.12), blank)
     terms = contrast, veil, ground, cast, tint, blotches, clouds, dimmed
     return dict(zip(WEIGHTS, terms, strict=True))
 

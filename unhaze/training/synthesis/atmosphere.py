@@ -57,7 +57,7 @@ def _fog(images: Tensor, depth: Tensor | None, rng: Rng) -> Atmosphere:
 def _night(images: Tensor, depth: Tensor | None, rng: Rng) -> Atmosphere:
     """Fog at night, which glows in the colours of the lamps around."""
     glow, illumination, lamps = street_lighting(images, rng)
-    thickness = rng.log_uniform(len(images), 0.35, 1.7) * _fog_banks(images, depth, rng)
+    thickness = rng.log_uniform(len(images), 0.2, 1.5) * _fog_banks(images, depth, rng)
     return Atmosphere(thickness, glow, illumination, GLOW_KEPT * glow, lamps, NIGHT_LIFT)
 
 

@@ -1,5 +1,7 @@
 """What a camera adds to a picture, (N, 3, H, W) in [0, 1]."""
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -44,3 +46,15 @@ def compress(images: Tensor, rng: Rng) -> Tensor:
     spectrum = torch.einsum("fp,nphw->nfhw", transform, F.pixel_unshuffle(padded, BLOCK))
     blocks = torch.einsum("pf,nfhw->nphw", inverse, (spectrum / step).round() * step)
     return F.pixel_shuffle(blocks, BLOCK)[..., :height, :width].clamp(0, 1)
+
+
+def codec_error(images: Tensor, rng: Rng) -> Tensor:
+    """What shrinking leaves of the bands and blocks that JPEG put in a larger picture, to be added."""
+    errors = []
+    for image in (255 * images).flip(1).permute(0, 2, 3, 1).contiguous().cpu().numpy():
+        size = np.multiply(image.shape[1::-1], rng.numpy.uniform((1.6, 1.1), (3.2, 2))).astype(int)
+        large, quality = cv2.resize(image, size), int(rng.numpy.integers(25, 90))
+        file = cv2.imencode(".jpg", cv2.convertScaleAbs(large), [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+        error = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR)) - large
+        errors.append(cv2.resize(error, image.shape[1::-1], interpolation=cv2.INTER_AREA))
+    return images.new_tensor(np.array(errors)).permute(0, 3, 1, 2).flip(1) / 255

@@ -117,6 +117,8 @@ def washed_out(images: Tensor, rng: Rng) -> Tensor:
     # Against the light, the ground is dark under a smooth sky, as a dashboard is before fog.
     shade = rng.uniform(count, 0.25, 0.8) ** rng.bernoulli(count, 0.4)
     images = (images * shade).lerp(images, resize_like(sky(halved(images)), images))
+    # With the sun behind it, a camera shows pale concrete and no shadow.
+    images = images.clamp(min=0) ** rng.uniform(count, 0.55, 1.4).clamp(max=1)
     images = images + blotches(images, rng) * rng.bernoulli(count, 0.5)
     black = rng.uniform(count, 0, 0.095) * rng.tint(count, 0.2 * saturation)
     return black.lerp(rng.uniform(count, 0.5, 1.1) * rng.tint(count, 0.05 * saturation), images).clamp(0, 1)
