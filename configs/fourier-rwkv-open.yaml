@@ -6,7 +6,7 @@ version: 1
 output: runs/fourier-rwkv-open
 network:
   architecture: fourier-rwkv
-  config: {cell: 8, head: airlight, width: 16, depths: [1, 1, 1, 1, 1, 0, 0]}
+  config: {cell: 8, head: airlight, width: 16, depths: [1, 1, 1, 0, 0, 0, 0]}
 usage: {mode: guided, working_size: 128x128, clear_below: 0.1}
 data:
   clear: [../open-pictures/clear]
@@ -18,20 +18,20 @@ data:
   held_out: 0.01
   detail: 1
 synthesis:
-  weather: {clear: 0.38, haze: 0.52, fog: 0.02, night: 0.08}
+  weather: {clear: 0.34, haze: 0.54, fog: 0, night: 0.12}
   as_filmed: 0.3
   surfaces: 0.12
-  from_above: 0.3
+  from_above: 0.28
   washed_out: 0.5
   snow: 0.1
-  deepened: 0.85
+  deepened: 0.55
   collages: 0.3
   cabin: 0.2
   noise: 0.08
   compression: 0.03
   max_gain: 4
-loss: {pixel: 0.2, guided: 2.2, contrast: 0.05, colour: 0.7, real_fog: 0.015, reading: 0.3}
+loss: {pixel: 0.2, guided: 6.5, contrast: 0.05, colour: 0.7, real_fog: 0.015, reading: 0.8}
 optimizer: {name: muon, rate: 3.0e-3, final_rate: 2.0e-5, schedule: linear, warmup_steps: 30, weight_decay: 0.1, ema: 0.997}
 batch: 20
-steps: 39000
+steps: 75000
 checkpoint_every: 1000

@@ -1,5 +1,5 @@
-# The recipe of the shipped fourier-rwkv-small, as one run. Those weights began from fourier-rwkv-open before its
-# last two stages, and had as many steps in two stages, so this makes weights like them and not the same.
+# The recipe of the shipped fourier-rwkv-small, as one run. Those weights began from a fourier-rwkv-open with
+# two more blocks, and their terms on fog were weighted otherwise, so this makes weights like them and not the same.
 # docs/model-card.md describes the data, which is not in this repository.
 version: 1
 output: runs/fourier-rwkv-small
@@ -26,7 +26,7 @@ synthesis:
   noise: 0.08
   compression: 0.03
   max_gain: 4
-loss: {pixel: 0.2, guided: 2.2, contrast: 0.05, colour: 0.7, real_fog: 0.015, reading: 0.3}
+loss: {pixel: 0.2, guided: 6, contrast: 0.05, colour: 0.7, real_fog: 0.015, reading: 0.8}
 optimizer: {name: muon, rate: 1.4e-3, final_rate: 2.0e-5, schedule: linear, warmup_steps: 30, weight_decay: 0.1, ema: 0.997}
 batch: 20
 steps: 11000

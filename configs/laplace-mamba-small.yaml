@@ -1,5 +1,5 @@
 # The recipe of the shipped laplace-mamba-small, as one run. Those weights had about as many steps in stages,
-# whose terms on fog were weighted a little otherwise, so this makes weights like them and not the same.
+# whose terms on fog were weighted otherwise, so this makes weights like them and not the same.
 # The last stage left out clear/webcam*.
 # docs/model-card.md describes the data, which is not in this repository.
 version: 1
@@ -30,7 +30,7 @@ synthesis:
   noise: 0.08
   compression: 0.03
   max_gain: 4
-loss: {pixel: 0.2, guided: 5, contrast: 0.05, colour: 0.7, real_fog: 0.023, reading: 0.6}
+loss: {pixel: 0.2, guided: 6, contrast: 0.05, colour: 0.7, real_fog: 0.016, reading: 0.8}
 optimizer: {name: muon, rate: 3.0e-3, final_rate: 2.0e-5, schedule: linear, warmup_steps: 30, weight_decay: 0.1, ema: 0.997}
 batch: 20
 steps: 28000

@@ -45,7 +45,7 @@ PRESETS = {
 
 # Of convolutions and matrix products, for one picture at the working size. A test counts them, in PyTorch.
 MULTIPLY_ADDS = {
-    "fourier-rwkv-open": 13_715_200,
+    "fourier-rwkv-open": 11_475_712,
     "fourier-rwkv-small": 13_715_200,
     "laplace-mamba-small": 2_725_664,
     "fourier-rwkv": 15_829_127_616,

@@ -24,7 +24,7 @@ FOG_WEIGHTS = {
     "blotches": 12,
     "clouds": 5,
     "dimmed": 12,
-    "figure": 15.5,
+    "figure": 17,
     "grain": 0.5,
     "bands": 8,
     "excess": 4,

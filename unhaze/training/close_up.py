@@ -46,7 +46,7 @@ def shortfall_loss(gain: Tensor, wanted: float, where: Tensor) -> Tensor:
 def figure_loss(gain: Tensor, figures: Tensor) -> Tensor:
     """Too much also counts: a gain that follows how plainly the figure shows varies between frames."""
     error = (gain / FIGURE_GAIN).log()
-    return _within(torch.maximum(-error, 0.8 * error) + 2 * F.relu(-error) ** 2, figures)
+    return _within(torch.maximum(-error, 0.8 * error) + 3 * F.relu(-error) ** 2, figures)
 
 
 def excess_loss(gain: Tensor) -> Tensor:

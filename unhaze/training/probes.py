@@ -97,7 +97,7 @@ def _shape(fog: Tensor, half_width: Tensor, half_height: Tensor, rng: Rng) -> Te
     count, (x, y) = len(fog), coordinates(fog)
     grey = resize(luma(fog), (PLACES, PLACES), "area")
     busy = box_mean((grey - box_mean(grey, 1)).abs(), 2)
-    merit = 4 * grey - 1.5 * (busy + 0.001).log()
+    merit = 4 * grey - (busy + 0.001).log()
     merit[..., : PLACES // 8, :] -= 2
     gumbel = -(-rng.uniform(count, 1e-9, 1, PLACES**2).log()).log()
     place = (merit.reshape_as(gumbel) + gumbel).argmax(1, keepdim=True)

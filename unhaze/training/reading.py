@@ -19,7 +19,7 @@ COMPRESSION = 0.22
 # Haze under about this is to read as none, since a clear road with nothing black in it looks the same.
 SLIGHT, SOFTNESS = 0.16, 0.025
 # To touch a clear picture is worse than to miss haze.
-CLEAR, CLEAR_WEIGHT = 0.02, 6.5
+CLEAR, CLEAR_WEIGHT = 0.02, 5
 
 
 class Haze(NamedTuple):

@@ -82,7 +82,7 @@ def test_only_fp32_graphs_that_still_have_our_operators_are_fused():
     def fused(proto):
         return sum(node.domain == DOMAIN for node in lower_for_cpu(proto).graph.node)
 
-    assert fused(make_graph()) == fused(make_graph(lowering="plugins")) == 16
+    assert fused(make_graph()) == fused(make_graph(lowering="plugins")) == 12
     assert fused(make_graph(precision="fp16")) == fused(lower(make_graph(), "portable")) == 0
 
 
