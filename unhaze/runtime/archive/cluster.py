@@ -74,7 +74,8 @@ class RayWorkers(Workers):
             result = self._remote.remote(self._work, shared, task)
             while not (stop.is_set() or ray.wait([result], timeout=_POLL_SECONDS)[0]):
                 pass
-            if stop.is_set():
+            # Ray can abort this process over a task that is cancelled as it ends, so a short one may finish.
+            if not ray.wait([result], timeout=_POLL_SECONDS)[0]:
                 ray.cancel(result)
             try:
                 outcome, records = ray.get(result)
