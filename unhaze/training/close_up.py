@@ -65,10 +65,10 @@ def grain_loss(gain: Tensor, pictures: Tensor, figures: Tensor) -> Tensor:
 
 def bands_loss(pictures: Tensor, change: Tensor, figures: Tensor) -> Tensor:
     """The texture that is added to the blankest part of each picture, past what cannot be seen."""
-    before, after = (luma(one) for one in (pictures, pictures + change))
-    before, after = ((grey - box_mean(grey, 4)).abs() for grey in (before, after))
+    grey = luma(pictures)
+    before, after = ((one - box_mean(one, 4)).abs() for one in (grey, luma(pictures + change)))
     # Bars and a blown sky are blanker than any fog, and cannot gain.
-    clipped = box_mean(((luma(pictures) - 0.5).abs() > 0.485).float(), 4) > 0.5
+    clipped = box_mean(((grey - 0.5).abs() > 0.485).float(), 4) > 0.5
     busy = box_mean(box_mean(before, 5), 5) + (clipped | (box_mean(figures, 9) > 0))
     limit = busy[..., ::4, ::4].flatten(1).quantile(BLANKEST, 1).view(-1, 1, 1, 1)
     blank = (busy <= limit).float()

@@ -75,7 +75,7 @@ class RayWorkers(Workers):
             while not (stop.is_set() or ray.wait([result], timeout=_POLL_SECONDS)[0]):
                 pass
             # Ray can abort this process over a task that is cancelled as it ends, so a short one may finish.
-            if not ray.wait([result], timeout=_POLL_SECONDS)[0]:
+            if stop.is_set() and not ray.wait([result], timeout=_POLL_SECONDS)[0]:
                 ray.cancel(result)
             try:
                 outcome, records = ray.get(result)
