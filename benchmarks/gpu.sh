@@ -6,6 +6,7 @@ usage: benchmarks/gpu.sh [--rehearse] [STAGE...]
 
 Stages, all by default: tests sanitizer operators networks compiled
 Results go to \$OUT, or else build/gpu-results. One failed step stops no other, but the status is then 1.
+If \$UNHAZE_KERNELS names a build, that is used. \$AUTHORS is the file that \`benchmarks.networks --authors\` takes.
 
 --rehearse  takes the same steps on the CPU at tiny sizes, and only collects the tests; its times mean nothing
 --pack      downloads, to .wheels/, what a PyTorch machine without a network tends to lack; runs install them"
@@ -14,13 +15,13 @@ set -euo pipefail
 out=$(realpath -m "${OUT:-$(dirname "$0")/../build/gpu-results}")
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
-all_stages=(tests sanitizer operators networks compiled)
+all_stages=(tests sanitizer operators networks compiled) options=()
 
 pack() {
   local download=("$python" -m pip download --quiet --dest .wheels --only-binary :all: --python-version "$1"
     --platform "manylinux_2_28_$(uname -m)" --platform "manylinux2014_$(uname -m)")
   rm -rf .wheels
-  "${download[@]}" av platformdirs pydantic ruamel.yaml
+  "${download[@]}" "$(grep -oP '"\Kav>=[^"]*' pyproject.toml)" platformdirs pydantic ruamel.yaml
   "${download[@]}" --no-deps onnx-graphsurgeon
   du -sh .wheels
 }
@@ -46,34 +47,32 @@ prepare() {
     echo "PyTorch finds no GPU; install its CUDA build, or use --rehearse"
     return 1
   fi
-  "$python" -c "from tests.kernels import builds; print(builds.${build}_library().path)"
+  [[ -z ${UNHAZE_KERNELS:-} ]] || return 0
+  cmake -B "$folder" "$option" && cmake --build "$folder" -j "$(nproc)" -t unhaze_kernels
 }
 
-stage_tests() {
-  for path in "${test_paths[@]}"; do
-    step "$path" "${pytest[@]}" "$path" || true
-  done
-}
+stage_tests() { step tests "${pytest[@]}" || true; }
 
 stage_sanitizer() {
   for tool in memcheck racecheck synccheck; do
     # PyTorch's allocator would hide the ends of tensors, but CUDA graphs and the compiler cannot do without it.
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "compute-sanitizer $tool" ${rehearse:+echo} \
       compute-sanitizer --tool $tool --kernel-name kns=unhaze --report-api-errors no --error-exitcode 1 \
-      "${pytest[@]}" "${test_paths[@]}" -k "not (graph or compile or opcheck or engine or backend)" || true
+      "${pytest[@]}" -k "not (graph or compile or opcheck or engine or backend)" || true
   done
 }
 
 # benchmark MODULE PART...
 benchmark() {
   for part in "${@:2}"; do
-    step "$1 $part" "$python" -m "benchmarks.$1" "$part" --json "$parts/$1-$part.json" || true
+    step "$1 $part" "$python" -m "benchmarks.$1" "$part" --json "$parts/$1-$part.json" "${options[@]}" || true
   done
 }
 
 stage_operators() { benchmark operators bandwidth apply scan; }
 
 stage_networks() {
+  local options=(${AUTHORS:+--authors "$AUTHORS"})
   benchmark networks authors frames profile
   step "unhaze bench" into "$parts/bench.json" "$python" -m unhaze bench --json || true
 }
@@ -92,11 +91,11 @@ print(json.dumps({"version": 1} | {file.stem: json.loads(file.read_text()) for f
 PYTHON
 }
 
-rehearse='' build=cuda
+rehearse='' folder=$PWD/build/gpu option=-DUNHAZE_CUDA=ON
 case ${1:-} in
   -h | --help) echo "$usage"; exit ;;
   --pack) pack "${2:?give the Python version of the other machine, such as 3.12}"; exit ;;
-  --rehearse) rehearse=yes build=host; shift ;;
+  --rehearse) rehearse=yes folder=$PWD/build/host option=-DUNHAZE_HOST=ON; shift ;;
 esac
 (($#)) || set -- "${all_stages[@]}"
 for stage; do
@@ -104,17 +103,17 @@ for stage; do
 done
 
 export PYTHONPATH=$PWD:$PWD/build/site${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1 PATH=$PATH:/usr/local/cuda/bin
-pytest=("$python" -m pytest -m gpu -q --tb=short --continue-on-collection-errors ${rehearse:+--collect-only -q})
 # Files are named one by one, since their neighbours need packages that a GPU machine may lack.
 mapfile -t marked < <(grep -rl 'mark\.gpu' tests --include 'test_*.py' --exclude-dir kernels | sort)
-test_paths=(tests/kernels tests/model/test_fused.py "${marked[@]}")
+pytest=("$python" -m pytest -m gpu -q --tb=short -n auto --maxprocesses 6 --continue-on-collection-errors
+  ${rehearse:+--collect-only -q} tests/kernels tests/model/test_fused.py "${marked[@]}")
 parts=$(mktemp -d)
 trap 'collect; rm -r "$parts"' EXIT
 mkdir -p "$out"
 rm -f "$out/log.txt" "$out/summary.txt"
 
 if step build prepare; then
-  export UNHAZE_KERNELS=$PWD/build/$build
+  export UNHAZE_KERNELS=${UNHAZE_KERNELS:-$folder}
   for stage; do
     "stage_$stage"
     collect

@@ -51,3 +51,9 @@ def cuda_library():
         pytest.skip("needs nvcc")
     options = "-DUNHAZE_CUDA=ON", "-DUNHAZE_GPUS=all", "-DCMAKE_CUDA_FLAGS=--resource-usage --keep"
     return kernels.Library(build("cuda", *options))
+
+
+@cache
+def gpu_library():
+    """The kernels that run on the GPU: the build that $UNHAZE_KERNELS names, or else a new one."""
+    return kernels.Library(Path(named)) if (named := os.environ.get("UNHAZE_KERNELS")) else cuda_library()

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 import torch
 
-from tests.kernels.builds import cuda_library, host_library
+from tests.kernels.builds import gpu_library, host_library
 from tests.kernels.cases import VANISHING
 from unhaze.kernels import Library
 from unhaze.model.ops import use_library
@@ -74,7 +74,7 @@ class CheckedLibrary(Library):
 
 
 def library_for(device):
-    return host_library() if device == "cpu" else cuda_library()
+    return host_library() if device == "cpu" else gpu_library()
 
 
 @cache

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tests.doubles.graphs import INFO, SIZE, darken, pictures
-from tests.kernels.builds import cuda_library
+from tests.kernels.builds import gpu_library
 from unhaze.base.catalog import PRESETS
 from unhaze.base.info import Size
 from unhaze.kernels import cuda
@@ -66,8 +66,8 @@ def test_torch_on_a_gpu_matches_the_cpu_with_and_without_the_frame_kernels(model
         wanted = cpu.apply(cpu.estimate(frames)[4], frames[4])
     # The backend fuses modules only if the kernels are there when it is made.
     with (
-        use_library(cuda_library()),
-        GpuCorrector(backend := TorchBackend(*load_network(model), device="cuda"), cuda_library()) as gpu,
+        use_library(gpu_library()),
+        GpuCorrector(backend := TorchBackend(*load_network(model), device="cuda"), gpu_library()) as gpu,
     ):
         for _ in ("eager", "captured", "replayed"):
             assert np.mean((backend.infer(images) - expected) ** 2) < 1e-5

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.doubles.graphs import INFO, SIZE, darken
-from tests.kernels.builds import cuda_library
+from tests.kernels.builds import gpu_library
 from tests.picture.made_maps import airlight_maps
 from tests.runtime.fakes import FakeBackend
 from unhaze import kernels
@@ -35,7 +35,7 @@ def references_on_the_cpu(monkeypatch):
 @pytest.fixture(params=["double", pytest.param("gpu", marks=pytest.mark.gpu)])
 def library(request):
     """The kernels, on the CUDA double and on a real GPU."""
-    return request.getfixturevalue("library_double") if request.param == "double" else cuda_library()
+    return request.getfixturevalue("library_double") if request.param == "double" else gpu_library()
 
 
 def tint(rgb):
