@@ -68,13 +68,14 @@ class ApplyRgb {
             for (int side = 0; side < 2; ++side) {
               const V luma = pixels.luma[side];
               const V linear = plus(times(term(kLumaGain, side), luma), term(kLumaOffset, side));
+              pixels.minus_fade[side] = limits.minus_fade(shifted<8, 7>(luma));
               pixels.change[side] =
                   shifted<6, 4>(limits.change(shifted<8, 7>(luma), linear)) + V(in_bits<V>(kToLevel<V>, 4));
             }
           });
         }
         each_row([&](auto& row, const Pixels& pixels, auto term) {
-          const auto levels = levels_of(pixels, term, limits);
+          const auto levels = levels_of(pixels, term);
           if constexpr (Packed)
             samples.write_packed(row.to[0], levels);
           else
@@ -95,7 +96,7 @@ class ApplyRgb {
   using Colours = std::array<Pair<V>, 3>;
   struct Pixels {
     Colours rgb;
-    Pair<V> luma, change;
+    Pair<V> luma, change, minus_fade;
   };
 
   // Plain maps have three gains, and limited ones these.
@@ -124,7 +125,7 @@ class ApplyRgb {
     for (int i = 0; i < 3; ++i) terms[kLumaOffset].offset[i] = peak * formula.luma[i];
   }
 
-  static UNHAZE_INLINE Colours levels_of(const Pixels& pixels, auto term, const auto& limits) {
+  static UNHAZE_INLINE Colours levels_of(const Pixels& pixels, auto term) {
     Colours levels;
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
@@ -132,7 +133,7 @@ class ApplyRgb {
       for (int c = 0; c < 3; ++c) {
         const V sample = pixels.rgb[c][side], offset = term(kOffsets + c, side);
         if constexpr (Limited) {
-          const V luma = pixels.luma[side], minus_fade = limits.minus_fade(shifted<8, 7>(luma));
+          const V luma = pixels.luma[side], minus_fade = pixels.minus_fade[side];
           const V minus_gain = times(term(kColourGain, side), minus_fade);
           const V own = times(V(in_bits<V>(1, 11)) - minus_gain, sample);
           const V shared = pixels.change[side] + times(minus_gain, luma);
