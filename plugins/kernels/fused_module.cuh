@@ -163,7 +163,7 @@ constexpr unhaze_dtype kDtype = sizeof(T) == 2 ? UNHAZE_FLOAT16 : UNHAZE_FLOAT32
 
 // Runs step.run(pictures, step.tiles(scratch, channels)) on each tile.
 template <typename Step>
-__global__ void __launch_bounds__(kThreads, 2) on_tiles(Pictures pictures, Step step) {
+__global__ void __launch_bounds__(kThreads, 4) on_tiles(Pictures pictures, Step step) {
   Scratch scratch = pictures.scratch();
   step.run(pictures, step.tiles(scratch, pictures.channels));
 }

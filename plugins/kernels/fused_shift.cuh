@@ -65,7 +65,7 @@ struct ShiftMix {
     });
     __syncthreads();
     multiply(around, project, tiles.offsets.slice(0, 8));
-    multiply(own, gate, tiles.offsets.slice(8, 8));
+    multiply(own, gate, tiles.offsets.slice(8, 8), 1);
     __syncthreads();
     for_each<1>(pictures.rows, 4, [&](int row, int quarter) {
       tiles.samples[4 * row + quarter] = locate(pictures, tiles.offsets.at(row, 0), row, quarter);

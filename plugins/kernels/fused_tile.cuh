@@ -109,22 +109,25 @@ __device__ __forceinline__ void fill(const Tile<T>& tile, Source source) {
 template <typename T, typename Before>
 __device__ __forceinline__ void normalise(const Tile<T>& tile, const float* affine, Before before) {
   const int lanes = kThreads / tile.rows, row = thread_in_block() / lanes;
-  const int first = 2 * (thread_in_block() & (lanes - 1));
-  const auto read = [&](int column) { return map(before, load<2>(tile.at(row, column))); };
+  const int first = 8 * (thread_in_block() & (lanes - 1));
+  const auto read = [&](int column) { return map(before, load<8>(tile.at(row, column))); };
   const auto mean_of = [&](auto term) {
     float sum = 0.f;
-    for (int column = first; column < tile.columns; column += 2 * lanes) {
-      const Two terms = map(term, read(column));
-      sum += terms[0] + terms[1];
+#pragma unroll 1
+    for (int column = first; column < tile.columns; column += 8 * lanes) {
+      const Eight terms = map(term, read(column));
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sum += terms[i];
     }
     for (int other = lanes / 2; other > 0; other /= 2) sum += __shfl_xor_sync(kFullWarp, sum, other);
-    return sum / float(tile.columns);
+    return __fdividef(sum, float(tile.columns));
   };
   const float mean = mean_of([](float x) { return x; });
   const float scale = rsqrtf(mean_of([=](float x) { return (x - mean) * (x - mean); }) + 1e-5f);
-  for (int column = first; column < tile.columns; column += 2 * lanes) {
-    const Two unit = map([=](float x) { return (x - mean) * scale; }, read(column));
-    store<2>(tile.at(row, column), unit * load<2>(affine + column) + load<2>(affine + tile.columns + column));
+#pragma unroll 2
+  for (int column = first; column < tile.columns; column += 8 * lanes) {
+    const Eight unit = map([=](float x) { return (x - mean) * scale; }, read(column));
+    store<8>(tile.at(row, column), unit * load<8>(affine + column) + load<8>(affine + tile.columns + column));
   }
 }
 
@@ -133,33 +136,41 @@ __device__ __forceinline__ void normalise(const Tile<T>& tile, const float* affi
   normalise(tile, affine, [](float x) { return x; });
 }
 
-// A warp adds the product of 16 x 8 inputs and an 8 x 8 block of weights, stored by output, to its sums.
-// Lane 4g + t has outputs 2t and 2t + 1 of rows g and g + 8, and `upper` and `lower` point into those rows.
-__device__ __forceinline__ void accumulate(Two (&sums)[2], const float* upper, const float* lower,
-                                           const float* weights, int lane) {
-  const Eight inputs[2] = {load<8>(upper), load<8>(lower)};
+// A warp multiplies 16 rows by up to kBlocks blocks of 8 outputs at once, so that their loads overlap. Lane
+// 4g + t has outputs 2t and 2t + 1 of rows g and g + 8 of each block.
+template <typename T>
+constexpr int kBlocks = sizeof(T) == 2 ? 3 : 1;  // FP32 has enough loads in flight, and would spill
+
+template <typename T>
+using Sums = Two[kBlocks<T>][2];
+
+// `upper` is row g, and `weights` the first of `count` blocks of outputs.
+__device__ __forceinline__ void accumulate(Sums<float>& sums, const Tile<float>& tile, int upper,
+                                           const float* weights, int, int lane) {
+#pragma unroll 1
+  for (int k = 0; k < tile.columns; k += 8) {
+    const Eight inputs[2] = {load<8>(tile.at(upper, k)), load<8>(tile.at(upper + 8, k))};
 #pragma unroll
-  for (int output = 0; output < 2; ++output) {
-    const Eight factors = load<8>(weights + (2 * (lane & 3) + output) * 8);
+    for (int output = 0; output < 2; ++output) {
+      const Eight factors = load<8>(weights + 8 * k + (2 * (lane & 3) + output) * 8);
 #pragma unroll
-    for (int k = 0; k < 8; ++k) {
-      sums[0][output] += inputs[0][k] * factors[k];
-      sums[1][output] += inputs[1][k] * factors[k];
+      for (int i = 0; i < 8; ++i) {
+        sums[0][0][output] += inputs[0][i] * factors[i];
+        sums[0][1][output] += inputs[1][i] * factors[i];
+      }
     }
   }
 }
 
-// The same on a tensor core, to which lane 4g + t brings inputs 2t and 2t + 1 of its rows and of output g.
-__device__ __forceinline__ void accumulate(Two (&sums)[2], const __half* upper, const __half* lower,
-                                           const __half* weights, int lane) {
-  const auto pair = [](const __half* first) { return *reinterpret_cast<const uint32_t*>(first); };
-  const uint32_t inputs[2] = {pair(upper + 2 * (lane & 3)), pair(lower + 2 * (lane & 3))};
-  const uint32_t factors = pair(weights + 2 * lane);
+// A tensor core's step, to which lane 4g + t brings a pair of inputs of its rows, and their weights in output
+// g.
+__device__ __forceinline__ void tensor_step(Two (&sums)[2], uint32_t upper, uint32_t lower, uint32_t factors,
+                                            [[maybe_unused]] int lane) {
 #ifdef __CUDACC__
   asm volatile(
       "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
       : "+f"(sums[0][0]), "+f"(sums[0][1]), "+f"(sums[1][0]), "+f"(sums[1][1])
-      : "r"(inputs[0]), "r"(inputs[1]), "r"(factors));
+      : "r"(upper), "r"(lower), "r"(factors));
 #else
   // The instruction as PTX defines it, so that the host tests which lane brings what.
   const auto from = [](uint32_t brought, int source) {
@@ -167,7 +178,7 @@ __device__ __forceinline__ void accumulate(Two (&sums)[2], const __half* upper, 
     return load<2>(reinterpret_cast<const __half*>(&received));
   };
   for (int t = 0; t < 4; ++t) {
-    const Two a[2] = {from(inputs[0], (lane & ~3) + t), from(inputs[1], (lane & ~3) + t)};
+    const Two a[2] = {from(upper, (lane & ~3) + t), from(lower, (lane & ~3) + t)};
     for (int output = 0; output < 2; ++output) {
       const Two b = from(factors, 4 * (2 * (lane & 3) + output) + t);
       for (int half = 0; half < 2; ++half) sums[half][output] += a[half][0] * b[0] + a[half][1] * b[1];
@@ -176,28 +187,67 @@ __device__ __forceinline__ void accumulate(Two (&sums)[2], const __half* upper, 
 #endif
 }
 
+// Inputs may be added up in any order. So of each 32, lane 4g + t loads the t-th eight whole, for four steps.
+__device__ __forceinline__ void accumulate(Sums<__half>& sums, const Tile<__half>& tile, int upper,
+                                           const __half* weights, int count, int lane) {
+  using Pairs = Vector<uint32_t, 4>;
+  const auto pairs = [](const __half* first, bool real) {
+    return real ? *reinterpret_cast<const Pairs*>(first) : Pairs{};
+  };
+#pragma unroll 1
+  for (int done = 0; done < tile.columns; done += 32) {
+    const int k = done + 8 * (lane & 3);
+    const bool real = k < tile.columns;
+    Pairs factors[kBlocks<__half>];
+#pragma unroll
+    for (int block = 0; block < kBlocks<__half>; ++block) {
+      factors[block] = pairs(weights + 8 * (block * tile.columns + k + lane / 4), real && block < count);
+    }
+    const Pairs inputs[2] = {pairs(tile.at(upper, k), real), pairs(tile.at(upper + 8, k), real)};
+#pragma unroll
+    for (int block = 0; block < kBlocks<__half>; ++block) {
+      if (block >= count) break;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        tensor_step(sums[block], inputs[0][i], inputs[1][i], factors[block][i], lane);
+    }
+  }
+}
+
 // A linear layer: calls take(row, column, Two) for every other one of `outputs` columns, a multiple of 8.
 // `matrix` is (outputs / 8, inputs / 8, 8 outputs, 8 inputs), so that a warp reads one run of memory.
+// Narrow layers with no barrier between them go to different warps if each has its own `turn`.
 template <typename T, typename Take>
-__device__ __forceinline__ void multiply(const Tile<T>& tile, const T* matrix, int outputs, Take take) {
-  const int lane = thread_in_block() % kWarp, bands = tile.rows / kMinRows;
-  for (int task = thread_in_block() / kWarp; task < bands * (outputs / 8); task += kThreads / kWarp) {
-    const int row = task % bands * kMinRows + lane / 4, column = task / bands * 8;
-    const T* weights = matrix + column * tile.columns;
-    Two sums[2] = {};
-#pragma unroll(sizeof(T) == 2 ? 4 : 1)  // FP32 has enough loads in flight, and would spill
-    for (int k = 0; k < tile.columns; k += 8) {
-      accumulate(sums, tile.at(row, k), tile.at(row + 8, k), weights + 8 * k, lane);
+__device__ __forceinline__ void multiply(const Tile<T>& tile, const T* matrix, int outputs, Take take,
+                                         int turn = 0) {
+  constexpr int kWarps = kThreads / kWarp;
+  // Each band of rows is shared among the warps that there are for it.
+  const int lane = thread_in_block() % kWarp, warp = thread_in_block() / kWarp;
+  const int sharing = (tile.rows < 32) + (tile.rows < 64) + (tile.rows < 128);  // as a power of two
+  const int part = (warp + turn) & ((1 << sharing) - 1);
+  const int begin = part * (outputs / 8) >> sharing, end = (part + 1) * (outputs / 8) >> sharing;
+#pragma unroll 1
+  for (int row = (warp >> sharing) * kMinRows + lane / 4; row < tile.rows; row += kWarps * kMinRows) {
+#pragma unroll 1
+    for (int first = begin; first < end; first += kBlocks<T>) {
+      Sums<T> sums = {};
+      accumulate(sums, tile, row, matrix + 8 * first * tile.columns, end - first, lane);
+#pragma unroll
+      for (int block = 0; block < kBlocks<T>; ++block) {
+        if (first + block >= end) break;
+        take(row, 8 * (first + block) + 2 * (lane & 3), sums[block][0]);
+        take(row + 8, 8 * (first + block) + 2 * (lane & 3), sums[block][1]);
+      }
     }
-    take(row, column + 2 * (lane & 3), sums[0]);
-    take(row + 8, column + 2 * (lane & 3), sums[1]);
   }
 }
 
 template <typename T, typename Result>
-__device__ __forceinline__ void multiply(const Tile<T>& tile, const T* matrix, const Tile<Result>& result) {
-  multiply(tile, matrix, result.columns,
-           [&](int row, int column, Two sums) { store<2>(result.at(row, column), sums); });
+__device__ __forceinline__ void multiply(const Tile<T>& tile, const T* matrix, const Tile<Result>& result,
+                                         int turn = 0) {
+  multiply(
+      tile, matrix, result.columns,
+      [&](int row, int column, Two sums) { store<2>(result.at(row, column), sums); }, turn);
 }
 
 }  // namespace unhaze::fused
