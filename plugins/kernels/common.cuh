@@ -139,6 +139,13 @@ __device__ __forceinline__ T* shared_memory() {
 
 __device__ __forceinline__ int64_t global_thread() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+// As far as the L2 cache.
+__device__ __forceinline__ void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDACC__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 constexpr float kLog2E = 1.44269504f;
 
 // One instruction, good to two units in the last place. Results below 2^-126 become zero.

@@ -35,6 +35,8 @@ __global__ void __launch_bounds__(kThreads)
   x += first_pixel * picture.channels + channel;
   offsets += (first_pixel + pixel) * 8;
 
+  // Samples lie near their own pixels, so memory can start on them while the offsets are read.
+  prefetch(x + pixel * picture.channels);
   Vector<float, V> result{};
   const int last = quarter_of(channel + V - 1, picture.channels);
 #pragma unroll 1
