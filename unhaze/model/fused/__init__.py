@@ -35,10 +35,9 @@ def fuse(network: nn.Module, dtype: torch.dtype) -> nn.Module:
     Nothing is swapped in an ablated network, or on a device for which there are no kernels.
     """
     network = copy.deepcopy(network).eval().requires_grad_(False)
-    weight = next(network.parameters())
     if (
         isinstance(network, Network)
-        and use_kernels(weight)
+        and use_kernels(weight := next(network.parameters()))
         and is_fusable(network.architecture, network.config)
     ):
         turing = weight.is_cuda and torch.cuda.get_device_capability(weight.device) < (8, 0)
