@@ -41,12 +41,12 @@ inline unhaze_status check_size(int64_t height, int64_t width) {
   return std::max(height, width) > kMaxSide ? fail(UNHAZE_TOO_LARGE, "a side is past 8192") : UNHAZE_OK;
 }
 
-// `last_layout` is the last that the caller has kernels for.
-inline unhaze_status check_frame(const unhaze_frame* frame, int last_layout = UNHAZE_PLANAR_FLOAT) {
+inline unhaze_status check_frame(const unhaze_frame* frame) {
   UNHAZE_TRY(check_pointers({frame}));
   const int layout = frame->layout, width = frame->width;
   UNHAZE_TRY(check_size(frame->height, width));
-  if (layout < UNHAZE_I420 || layout > last_layout) return fail(UNHAZE_BAD_ARGUMENT, "the layout is unknown");
+  if (layout < UNHAZE_I420 || layout > UNHAZE_PLANAR_FLOAT)
+    return fail(UNHAZE_BAD_ARGUMENT, "the layout is unknown");
   const bool yuv = layout == UNHAZE_I420 || layout == UNHAZE_NV12 || layout == UNHAZE_I420_10;
   if (yuv && (width | frame->height) % 2) return fail(UNHAZE_BAD_ARGUMENT, "a YUV frame has an odd side");
   // Of two pixels, in each plane of each layout.

@@ -12,7 +12,7 @@
 typedef struct {
   void *now, *before;
   int32_t pitch, before_pitch; /* bytes from one row to the next */
-  int32_t sample_bytes;        /* 1 or 2 for whole levels; 4 for FP32, on the CPU alone */
+  int32_t sample_bytes;        /* 1 or 2 for whole levels; 4 for FP32 */
   int32_t width, height, block_width, block_height; /* a block's width is even */
 } unhaze_planes;
 

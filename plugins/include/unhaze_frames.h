@@ -9,13 +9,12 @@
 #include "unhaze.h"
 
 typedef enum {
-  UNHAZE_I420 = 0, /* 8-bit planes Y, U and V; both sides, and Y's address and pitch, are even */
+  UNHAZE_I420 = 0, /* 8-bit planes Y, U and V; both sides are even */
   UNHAZE_NV12 = 1, /* the same, with U and V interleaved in the second plane */
   UNHAZE_BGR8 = 2, /* one plane */
   UNHAZE_BGR16 = 3,
-  /* These have CPU kernels only. */
   UNHAZE_RGB8 = 4,
-  UNHAZE_I420_10 = 5,     /* I420 with 10 bits, in the low bits of 16 */
+  UNHAZE_I420_10 = 5,     /* I420 with 10 bits, in the low bits of 16; on the CPU alone */
   UNHAZE_PLANAR8 = 6,     /* planes R, G and B */
   UNHAZE_PLANAR_FLOAT = 7 /* the same in FP32, from 0 to 1; results are clipped but not rounded */
 } unhaze_layout;

@@ -43,11 +43,6 @@ struct Cell {
   }
 };
 
-template <typename T>
-__device__ float mean_of_bgr(const Cell& cell, const unhaze_frame& frame, int channel) {
-  return cell.mean(rgb_channel<T>(frame, channel), frame.width, frame.height) / kPeak<T>;
-}
-
 __global__ void shrink_frames(const __grid_constant__ Frames frames, int height, int width, int lanes,
                               float* pictures) {
   // Threads past the end repeat the last cell, since a shuffle needs its whole warp.
@@ -63,11 +58,13 @@ __global__ void shrink_frames(const __grid_constant__ Frames frames, int height,
 #pragma unroll
     for (int c = 0; c < 3; ++c) rgb[c] = clip(affine(frame.to_rgb[c], y, u, v), 1.f);
   } else {
+    with_samples(frame.layout, [&](auto zero) {
+      using T = decltype(zero);
 #pragma unroll
-    for (int c = 0; c < 3; ++c) {
-      rgb[c] = frame.layout == UNHAZE_BGR8 ? mean_of_bgr<uint8_t>(cell, frame, c)
-                                           : mean_of_bgr<uint16_t>(cell, frame, c);
-    }
+      for (int c = 0; c < 3; ++c) {
+        rgb[c] = cell.mean(rgb_channel<T>(frame, frame.layout, c), frame.width, frame.height) / kPeak<T>;
+      }
+    });
   }
   if (wanted != pixel || threadIdx.x % lanes) return;
 #pragma unroll

@@ -91,6 +91,9 @@ class CudaDouble:
             start <= address <= start + len(block) - GUARD_BYTES - size for start, block in table.items()
         )
 
+    def _GetDevice(self):
+        return 0
+
     def _GetDeviceCount(self):
         return 1
 

@@ -125,6 +125,13 @@ class Device:
         self._check_open()
         return self._pinned.lend(PinnedBuffer, size)
 
+    def send(self, stream: Stream, array: NDArray[Any]) -> Buffer:
+        """Queue a copy of the array to a new buffer, which the stream keeps."""
+        staging, buffer = self.allocate_pinned(array.nbytes), self.allocate(array.nbytes)
+        staging.view(array.dtype)[:] = array.ravel()
+        stream.copy(buffer, staging)
+        return buffer
+
     @contextmanager
     def stream(self) -> Iterator[Stream]:
         """Borrow a stream that no other thread has, and wait for its work at the end."""

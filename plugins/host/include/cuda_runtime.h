@@ -111,6 +111,16 @@ T atomicAdd(T* target, T value) {
   return old;
 }
 
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t picks) {
+  const uint64_t both = uint64_t(high) << 32 | low;
+  uint32_t picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= uint32_t(both >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
+  return picked;
+}
+
+inline uint32_t __float_as_uint(float x) { return __builtin_bit_cast(uint32_t, x); }
+inline float __uint_as_float(uint32_t x) { return __builtin_bit_cast(float, x); }
+inline float __saturatef(float x) { return fminf(fmaxf(x, 0.f), 1.f); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float x) { return 1.f / sqrtf(x); }
 

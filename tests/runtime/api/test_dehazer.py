@@ -209,6 +209,7 @@ def device(request):
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32])
 def test_a_tensor_stays_on_its_device_and_matches_the_array(monkeypatch, device, dtype):
     monkeypatch.setattr(tensors, "_suits_cpu_kernels", lambda _: False)
+    monkeypatch.setattr(tensors, "_suits_gpu_kernels", lambda *_: False)
     hazy = np.array([to_bgr(frame) for frame in demo_frames([0, 1, 2])])
     scale = 1 if dtype == torch.uint8 else 255
     given = (torch.from_numpy(hazy).to(device).permute(0, 3, 1, 2) / scale).to(dtype)

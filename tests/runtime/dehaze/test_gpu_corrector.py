@@ -56,11 +56,15 @@ def make_frame(kind, width, height, seed=0, **fields):
         ramp = np.linspace(-60, 60, shape[0]).reshape(-1, *[1] * (len(shape) - 1))
         return (random.uniform(55, 200, shape) + ramp).clip(0, 255)
 
+    if kind == "nv12":
+        y, *chroma = (frame := make_frame("yuv", width, height, seed, **fields)).planes
+        return frame.with_planes(y, np.dstack(chroma))
     if kind == "yuv":
         sizes = [(2 * (height // 2), 2 * (width // 2))] + 2 * [(height // 2, width // 2)]
         return Frame(tuple(plane(h, w + 7).astype(np.uint8)[:, :w] for h, w in sizes), **fields)
     bgr = plane(height, width, 3)
-    return Frame((bgr.astype(np.uint8) if kind == "bgr8" else (257 * bgr).astype(np.uint16),), **fields)
+    levels = (257 * bgr).astype(np.uint16) if kind == "bgr16" else bgr.astype(np.uint8)
+    return Frame((levels,), rgb=kind == "rgb8", **fields)
 
 
 def assert_same(actual, expected):
@@ -101,7 +105,7 @@ def test_ten_bits_and_hdr_take_the_cpus_steps_in_a_batch_with_other_frames(libra
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
 @given(
-    kind=st.sampled_from(["yuv", "yuv", "bgr8", "bgr16"]),
+    kind=st.sampled_from(["yuv", "nv12", "bgr8", "rgb8", "bgr16"]),
     size=st.tuples(st.integers(2, 300), st.integers(2, 80)),
     working_size=st.builds(Size, st.integers(16, 40), st.integers(16, 40)),
     colour=st.builds(Colour, st.sampled_from([BT709, BT601, 9]), st.booleans()),
@@ -130,9 +134,10 @@ def test_strength_is_as_on_the_cpu(library):
     assert_correctors_agree(gpu_backend(), library, [make_frame("yuv", 64, 48)], strength=0.3)
 
 
-@pytest.mark.parametrize("kind", ["yuv", "bgr8", "bgr16"])
+@pytest.mark.parametrize("kind", ["yuv", "nv12", "bgr8", "rgb8", "bgr16"])
 def test_the_airlight_heads_maps_are_applied_as_on_the_cpu(library, kind, monkeypatch):
     cases = [((2, 2), (16, 16), 1), ((254, 34), (16, 16), 0.6), ((300, 70), (5, 3), 1), ((40, 30), (1, 1), 1)]
+    cases += [((264, 270), (16, 16), 0.8), ((8, 6), (16, 16), 1)]  # whose rows are aligned
     with GpuCorrector(gpu_backend(), library) as gpu:
         monkeypatch.setattr(gpu, "_cpu", None)
         for seed, (size, cells, strength) in enumerate(cases):

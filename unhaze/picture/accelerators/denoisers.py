@@ -83,13 +83,10 @@ class PlaneDenoiser(Denoiser):
     def hold(self, picture: Planes, before: Planes, weight: Array, limit: Array, block: Size) -> Planes:
         if not all(plane.flags.writeable for plane in before.arrays):  # as Ray and joblib unpickle them
             before = before._replace(arrays=[plane.copy() for plane in before.arrays])
-        self._hold_each(picture, before, weight, limit, block)
-        return before
-
-    def _hold_each(self, picture: Planes, before: Planes, weight: Array, limit: Array, block: Size) -> None:
         blocks = np.array([weight, limit * picture.peak], np.float32)
         for index in range(len(picture.arrays)):
             self._hold(picture, before, index, block, blocks)
+        return before
 
     def _hold(self, picture: Planes, before: Planes, index: int, block: Size, blocks: Array) -> None:
         plane, own = picture.arrays[index], picture.block_of(index, block)
@@ -121,40 +118,33 @@ class VectorDenoiser(PlaneDenoiser):
         self._library.call("cpu_hold_still", planes, *blocks, workspace)
 
 
-class GpuDenoiser(PlaneDenoiser):
+class GpuDenoiser(Denoiser):
     """Only the blocks go to the host and back. It remembers the picture itself, which stays on the GPU."""
 
     def __init__(self, library: Library, device: Device, stream: Stream) -> None:
         self._library, self._device, self._stream = library, device, stream
 
-    def keep(self, picture: Planes) -> Planes:
-        return picture
-
     def compare(self, picture: Planes, before: Planes, block: Size) -> tuple[Array, Array]:
-        (planes,) = (_struct(picture, before, index, block) for index in picture.whole)
-        self._call("compare_blocks", planes, sums := _empty_sums(planes), writes=True)
-        return _means(sums, [planes], picture.peak)
+        planes = [_struct(picture, before, index, block) for index in picture.whole]
+        sums = _empty_sums(planes[0])
+        size = len(planes) * sums.nbytes
+        staging, buffer = self._device.allocate_pinned(size), self._device.allocate(size)
+        for index, plane in enumerate(planes):
+            self._queue("compare_blocks", plane, buffer.address + index * sums.nbytes, sums.nbytes)
+        self._stream.copy(staging, buffer)
+        self._stream.finish()
+        return _means(staging.view(np.float32).reshape(-1, *sums.shape).sum(0), planes, picture.peak)
 
     def hold(self, picture: Planes, before: Planes, weight: Array, limit: Array, block: Size) -> Planes:
-        self._hold_each(picture, before, weight, limit, block)
+        blocks = self._device.send(self._stream, np.array([weight, limit * picture.peak], np.float32))
+        for index in range(len(picture.arrays)):
+            self._queue("hold_still", _struct(picture, before, index, block), blocks.address, blocks.size)
         return picture
 
-    def _hold(self, picture: Planes, before: Planes, index: int, block: Size, blocks: Array) -> None:
-        self._call("hold_still", _struct(picture, before, index, block), blocks, writes=False)
-
-    def _call(self, name: str, planes: _PlanesStruct, blocks: Array, *, writes: bool) -> None:
-        """`blocks` holds the kernel's two arrays, which it `writes` or reads."""
-        stream, size = self._stream, blocks.nbytes
-        staging, buffer = self._device.allocate_pinned(size), self._device.allocate(size)
-        if not writes:
-            staging.view(np.float32)[:] = blocks.ravel()
-            stream.copy(buffer, staging)
-        stream.keep(planes)
-        self._library.call(name, planes, buffer.address, buffer.address + size // 2, stream.handle)
-        if writes:
-            stream.copy(staging, buffer)
-            stream.finish()
-            blocks[...] = staging.view(np.float32).reshape(blocks.shape)
+    def _queue(self, name: str, planes: _PlanesStruct, address: int, size: int) -> None:
+        """The kernel's two arrays of blocks are the halves of that memory."""
+        self._stream.keep(planes)
+        self._library.call(name, planes, address, address + size // 2, self._stream.handle)
 
 
 def _empty_sums(planes: _PlanesStruct) -> Array:

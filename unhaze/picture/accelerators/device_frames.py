@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from unhaze.base.info import Size
 from unhaze.kernels.device import Device, Stream
 from unhaze.picture.accelerators.native import frame_struct
-from unhaze.picture.frames.frame import Frame, Layout
+from unhaze.picture.frames.frame import Frame
 
 
 class DeviceFrame:
@@ -20,7 +20,7 @@ class DeviceFrame:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: int,
         size: Size,
         planes: Sequence[tuple[int, int]],
         rgb_to_yuv: NDArray[np.float64],

@@ -12,6 +12,7 @@ from unhaze.kernels import Library
 from unhaze.kernels.device import Buffer, Device, Stream
 from unhaze.picture.accelerators.device_frames import DeviceFrame
 from unhaze.picture.accelerators.native import FORMULA, MapsStruct, maps_struct, planes_of
+from unhaze.picture.arrays import Array
 from unhaze.picture.maps import CELL_CHANNELS, Maps, from_cells
 
 # What the fit gives for each pixel: three whole gains, then three offsets.
@@ -74,6 +75,14 @@ class GpuSteps:
         planes = np.moveaxis(values.reshape(-1, 1, *self._shape, MAP_CHANNELS), -1, 2).copy()
         return [Maps(both[:, :3] - 1, both[:, 3:]) for both in planes]
 
+    def shrink(self, stream: Stream, frame: DeviceFrame, size: Size) -> Array:
+        """Wait for a small copy, as RGB."""
+        buffer = self._device.allocate(4 * 3 * size.width * size.height)
+        self._queue(stream, "shrink_frames", 1, size.height, size.width, _structs([frame]), buffer)
+        stream.copy(staging := self._device.allocate_pinned(buffer.size), buffer)
+        stream.finish()
+        return staging.view(np.float32).reshape(1, 3, size.height, size.width).copy()
+
     def _fit(self, stream: Stream, network: CapturedNetwork, count: int) -> Buffer:
         workspace = self._device.allocate(self._library.workspace_size("fit_maps", count, *self._shape))
         fitted, usage = self._device.allocate(count * self._map_bytes), self._usage
@@ -82,10 +91,7 @@ class GpuSteps:
         return fitted
 
     def send(self, stream: Stream, maps: Maps, strength: float) -> DeviceMaps:
-        planes = planes_of(maps)
-        staging, buffer = self._device.allocate_pinned(planes.nbytes), self._device.allocate(planes.nbytes)
-        staging.view(np.float32)[:] = planes.ravel()
-        stream.copy(buffer, staging)
+        buffer = self._device.send(stream, planes_of(maps))
         return DeviceMaps(maps_struct(maps, buffer.address, strength), buffer)
 
     def apply(

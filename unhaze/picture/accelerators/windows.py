@@ -9,7 +9,7 @@ from unhaze.picture.arrays import Array, Window, edges_of
 from unhaze.picture.frames.frame import Plane
 
 
-def cropped(planes: Sequence[Plane], window: Window) -> list[Plane]:
+def cropped(planes: Sequence[Array], window: Window) -> list[Array]:
     """Views of the window."""
     (edges,) = edges_of(window)
     return [plane[_slices(edges, len(planes[0]) // len(plane))] for plane in planes]

@@ -8,6 +8,7 @@ import numpy as np
 
 from unhaze.base.errors import InputError
 from unhaze.base.info import Size
+from unhaze.picture.arrays import Array
 from unhaze.picture.frames.frame import Colour, Frame, Layout, Plane, as_block, to_bgr, to_yuv
 
 Format = Literal["bgr", "rgb", "gray", "nv12", "i420"]
@@ -32,11 +33,16 @@ def to_frame(array: Plane, format: Format) -> Frame:
         return Frame((cv2.cvtColor(array, cv2.COLOR_RGB2BGR),))
     if format not in YUV:
         return Frame((array,), rgb=format == "rgb")
+    return Frame(yuv_planes(array, format), UNTAGGED)
+
+
+def yuv_planes(array: Array, format: Format) -> tuple[Array, ...]:
+    """Views of a contiguous array or tensor."""
     height, width = len(array) * 2 // 3, array.shape[1]
     y, chroma = array[:height], array[height:]
     if format == "nv12":
-        return Frame((y, chroma.reshape(height // 2, width // 2, 2)), UNTAGGED)
-    return Frame((y, *chroma.reshape(2, height // 2, width // 2)), UNTAGGED)
+        return y, chroma.reshape(height // 2, width // 2, 2)
+    return y, *chroma.reshape(2, height // 2, width // 2)
 
 
 def to_array(frame: Frame, format: Format) -> Plane:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from unhaze import kernels
-from unhaze.kernels.device import Device
+from unhaze.kernels import cuda
+from unhaze.kernels.device import Device, Stream
 from unhaze.picture.accelerators.denoisers import GpuDenoiser, Planes
 from unhaze.picture.accelerators.device_frames import DeviceFrame, allocate_like, download, upload
 from unhaze.picture.accelerators.gpu import GpuSteps
@@ -24,6 +25,7 @@ class GpuCorrector(CpuCorrector):
     def __init__(self, backend: GpuBackend, library: kernels.Library) -> None:
         super().__init__(backend)
         self.device, self._library = Device(), library
+        self.gpu: int = cuda.call("cudaGetDevice")  # the index of the one that holds its memory
         self.steps = GpuSteps(backend.capture, backend.working_size, backend.info.usage, library, self.device)
         # A copy lasts as long as its frame.
         self._copies: WeakKeyDictionary[Frame, DeviceFrame] = WeakKeyDictionary()
@@ -44,13 +46,25 @@ class GpuCorrector(CpuCorrector):
     ) -> Frame:
         if not _suits_kernels(frame):
             return super().apply(maps, frame, strength, filter)
-        sources, target = self._on_device([frame]), allocate_like(self.device, frame)
+        (source,), target = self._on_device([frame]), allocate_like(self.device, frame)
         with self.device.stream() as stream:
-            self.steps.apply(stream, [self.steps.send(stream, maps, strength)], sources, [target])
-            if filter:
-                denoiser = GpuDenoiser(self._library, self.device, stream)
-                filter(denoiser, Planes(frame.planes, frame.peak, target), frame.size)
+            self.queue_apply(stream, maps, strength, source, Planes(frame.planes, frame.peak, target), filter)
             return download(self.device, stream, target, frame)
+
+    def queue_apply(
+        self,
+        stream: Stream,
+        maps: Maps,
+        strength: float,
+        source: DeviceFrame,
+        target: Planes,
+        filter: NoiseFilter | None,
+    ) -> None:
+        """`apply` between two frames that are on the GPU."""
+        assert target.on_device
+        self.steps.apply(stream, [self.steps.send(stream, maps, strength)], [source], [target.on_device])
+        if filter:
+            filter(GpuDenoiser(self._library, self.device, stream), target, target.size)
 
     def close(self) -> None:
         self.device.close()
@@ -69,8 +83,4 @@ class GpuCorrector(CpuCorrector):
 
 def _suits_kernels(subject: Subject) -> bool:
     """Other frames take the CPU's steps around the GPU's network."""
-    return (
-        isinstance(subject, Frame)
-        and subject.layout not in (Layout.I420_10, Layout.RGB8)
-        and not is_hdr(subject)
-    )
+    return isinstance(subject, Frame) and subject.layout != Layout.I420_10 and not is_hdr(subject)
