@@ -4,7 +4,7 @@ usage="Builds the kernels, then runs every test and benchmark that needs a GPU. 
 usage: benchmarks/gpu.sh [--rehearse] [STAGE...]
        benchmarks/gpu.sh --pack PYTHON_VERSION
 
-Stages, all by default: tests sanitizer operators networks compiled
+Stages, all by default: tests sanitizer operators frames networks compiled
 Results go to \$OUT, or else build/gpu-results. One failed step stops no other, but the status is then 1.
 If \$UNHAZE_KERNELS names a build, that is used. \$AUTHORS is the file that \`benchmarks.networks --authors\` takes.
 
@@ -15,14 +15,14 @@ set -euo pipefail
 out=$(realpath -m "${OUT:-$(dirname "$0")/../build/gpu-results}")
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
-all_stages=(tests sanitizer operators networks compiled) options=()
+all_stages=(tests sanitizer operators frames networks compiled) options=()
 
 pack() {
   local download=("$python" -m pip download --quiet --dest .wheels --only-binary :all: --python-version "$1"
     --platform "manylinux_2_28_$(uname -m)" --platform "manylinux2014_$(uname -m)")
   rm -rf .wheels
   "${download[@]}" "$(grep -oP '"\Kav>=[^"]*' pyproject.toml)" platformdirs pydantic ruamel.yaml
-  "${download[@]}" --no-deps onnx-graphsurgeon
+  "${download[@]}" --no-deps onnx-graphsurgeon pytest-xdist execnet
   du -sh .wheels
 }
 
@@ -56,9 +56,10 @@ stage_tests() { step tests "${pytest[@]}" || true; }
 stage_sanitizer() {
   for tool in memcheck racecheck synccheck; do
     # PyTorch's allocator would hide the ends of tensors, but CUDA graphs and the compiler cannot do without it.
+    # Large cases and whole networks would take too long under it.
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "compute-sanitizer $tool" ${rehearse:+echo} \
-      compute-sanitizer --tool $tool --kernel-name kns=unhaze --report-api-errors no --error-exitcode 1 \
-      "${pytest[@]}" -k "not (graph or compile or opcheck or engine or backend)" || true
+      compute-sanitizer --tool $tool --target-processes all --kernel-name kns=unhaze --report-api-errors no --error-exitcode 1 \
+      "${pytest[@]}" -k "not (graph or compile or opcheck or engine or backend or real_sizes or shipped or whole_network)" || true
   done
 }
 
@@ -71,10 +72,14 @@ benchmark() {
 
 stage_operators() { benchmark operators bandwidth apply scan; }
 
+stage_frames() {
+  benchmark frames resident dehazer
+  step "unhaze bench" into "$parts/bench.json" "$python" -m unhaze bench --json || true
+}
+
 stage_networks() {
   local options=(${AUTHORS:+--authors "$AUTHORS"})
-  benchmark networks authors frames profile
-  step "unhaze bench" into "$parts/bench.json" "$python" -m unhaze bench --json || true
+  benchmark networks authors profile
 }
 
 stage_compiled() {
@@ -105,7 +110,7 @@ done
 export PYTHONPATH=$PWD:$PWD/build/site${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1 PATH=$PATH:/usr/local/cuda/bin
 # Files are named one by one, since their neighbours need packages that a GPU machine may lack.
 mapfile -t marked < <(grep -rl 'mark\.gpu' tests --include 'test_*.py' --exclude-dir kernels | sort)
-pytest=("$python" -m pytest -m gpu -q --tb=short -n auto --maxprocesses 6 --continue-on-collection-errors
+pytest=(env OMP_NUM_THREADS=1 "$python" -m pytest -m gpu -q --tb=short --durations 5 -n auto --maxprocesses 6 --continue-on-collection-errors
   ${rehearse:+--collect-only -q} tests/kernels tests/model/test_fused.py "${marked[@]}")
 parts=$(mktemp -d)
 trap 'collect; rm -r "$parts"' EXIT

@@ -1,11 +1,10 @@
 """Times whole networks on a GPU, each beside its baseline, and checks that their results agree.
 
-python -m benchmarks.networks [authors] [frames] [profile] [compiled] --json networks.json
+python -m benchmarks.networks [authors] [profile] [compiled] --json networks.json
 
 authors   Fourier-RWKV at the paper's size, beside a stand-in for the authors' code, or --authors
-frames    the default model in guided mode, on 1080p frames that are already on the GPU, singly and batched
 profile   the kernels that take the most time in each preset
-compiled  both papers' networks beside our references under torch.compile; compiling takes many minutes
+compiled  both papers' networks beside our references with each block under torch.compile, which takes minutes
 
 Ours is the torch backend's network: fused, FP16, and replayed as a CUDA graph.
 With $UNHAZE_KERNELS naming a host build, it rehearses at tiny sizes on the CPU, and the times mean nothing.
@@ -15,12 +14,10 @@ import runpy
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.profiler import ProfilerActivity
@@ -28,7 +25,7 @@ from torch.profiler import ProfilerActivity
 from benchmarks.operands import relative_error
 from benchmarks.rows import Row, make_parser, run
 from benchmarks.stand_in import stand_in
-from unhaze.base.catalog import DEFAULT, FALLBACK_SIZE, PRESETS
+from unhaze.base.catalog import FALLBACK_SIZE, PRESETS
 from unhaze.base.info import Size
 from unhaze.base.timing import Call, Timing, as_cuda_graph, time_call
 from unhaze.model.fourier_rwkv.blocks import Wkv
@@ -40,9 +37,6 @@ from unhaze.model.weights import load_network
 
 # Relative RMS error of what is added to the picture, which is small with random weights.
 TOLERANCE = 0.02
-# In levels of 255, against the CPU's guided mode.
-FRAME_TOLERANCE = 1.0
-FRAME_BATCHES = (1, 4, 16, 64)
 TINY = {
     "fourier-rwkv": {"width": 8, "depths": [1, 0, 0, 0, 0, 0, 0]},
     "laplace-mamba": {"width": 8, "depths": [0, 1, 0, 0, 0, 0, 0], "detail_depths": [0, 1, 0, 0, 0, 0, 0]},
@@ -77,9 +71,10 @@ class Bench:
         return call if self.rehearsal else as_cuda_graph(call)
 
     def time(self, call: Call) -> Timing:
-        return (
-            time_call(call, repeats=1, warm_up=0) if self.rehearsal else time_call(call, "cuda", repeats=200)
-        )
+        if self.rehearsal:
+            return time_call(call, repeats=1, warm_up=0)
+        once = time_call(call, "cuda", repeats=1, warm_up=2).median_ms
+        return time_call(call, "cuda", repeats=min(max(round(1000 / once), 10), 200), warm_up=0)
 
     def compare(self, network: nn.Module, hazy: Tensor, name: str, baseline: Any) -> Row:
         """`baseline` runs with PyTorch's own operators. Each result is checked against it."""
@@ -114,17 +109,39 @@ def authors(bench: Bench) -> Iterator[Row]:
         yield {"work": "fourier-rwkv", **bench.compare(network, hazy, name, partial(theirs, hazy))}
 
 
+@torch.library.custom_op("unhaze_benchmarks::stored", mutates_args=())
+def stored(x: Tensor) -> Tensor:
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+stored.register_fake(lambda x: x.new_empty(x.shape))
+
+
+def with_plain_sums(compiler: Callable[..., Any], module: torch.fx.GraphModule, inputs: Any) -> Any:
+    """On a GPU, PyTorch 2.11 fails to compile a running sum together with what comes before it in Bi-WKV."""
+    for node in module.graph.find_nodes(op="call_method", target="cumsum"):
+        with module.graph.inserting_before(node):
+            node.update_arg(0, module.graph.call_function(torch.ops.unhaze_benchmarks.stored, node.args[:1]))
+    module.recompile()
+    return compiler(module, inputs)
+
+
 def compiled(bench: Bench) -> Iterator[Row]:
+    backend = partial(
+        with_plain_sums, torch._dynamo.lookup_backend("eager" if bench.rehearsal else "inductor")
+    )
     for preset in (name for name, found in PRESETS.items() if not found.trained):
         network, hazy = bench.network(preset), bench.picture(FALLBACK_SIZE)
         with use_library(None):
             # It gets our layout and types too, and sorts its bins once as we do.
-            reference = fuse(network, torch.float16)
+            reference: Any = fuse(network, torch.float16)
             keep_orders(reference)
             bench.in_half(reference, hazy)
             torch.compiler.reset()
-            fast = torch.compile(reference, dynamic=False, backend="eager" if bench.rehearsal else "inductor")
-            baseline = bench.graph(partial(bench.in_half, fast, hazy))
+            # Blocks of one shape share their code. A whole network takes many minutes to compile.
+            for block in (one for one in reference.modules() if isinstance(one, reference.blocks)):
+                block.compile(dynamic=False, backend=backend)
+            baseline = bench.graph(partial(bench.in_half, reference, hazy))
         yield {"work": preset, **bench.compare(network, hazy, "torch.compile with a CUDA graph", baseline)}
 
 
@@ -165,50 +182,8 @@ def profile(bench: Bench) -> Iterator[Row]:
         }
 
 
-def frames(bench: Bench) -> Iterator[Row]:
-    # The runtime needs more packages than the networks do.
-    from unhaze.runtime.dehaze.factory import open_corrector
-
-    if bench.rehearsal:  # there is no device memory to hold frames; the tests run these rows on a double
-        return
-    for batch in FRAME_BATCHES:
-        with open_corrector(DEFAULT, batch=batch) as corrector:
-            yield resident_row(corrector, Size(1920, 1080), batch, bench.time)
-
-
-def resident_row(corrector: Any, size: Size, batch: int, time: Callable[[Call], Timing]) -> Row:
-    """The time includes queueing the work from Python and waiting for it."""
-    from unhaze.picture.accelerators.device_frames import download
-    from unhaze.runtime.bench.footage import Footage
-    from unhaze.runtime.bench.resident import ResidentFrames
-    from unhaze.runtime.dehaze.factory import open_corrector
-    from unhaze.runtime.dehaze.gpu import GpuCorrector
-
-    if not isinstance(corrector, GpuCorrector):
-        sys.exit("frames cannot stay on the GPU here; `unhaze doctor` says what is missing")
-    footage = Footage(size, Fraction(30)).frames
-    sources = [footage[index % len(footage)] for index in range(batch)]
-    resident = ResidentFrames(corrector, sources)
-    timing = time(resident.dehaze)
-    with open_corrector(DEFAULT, "onnxruntime") as cpu:
-        expected = cpu.apply(cpu.estimate(sources[-1:])[0], sources[-1])
-    with corrector.device.stream() as stream:
-        found = download(corrector.device, stream, resident.targets[-1], sources[-1])
-    pairs = zip(found.planes, expected.planes, strict=True)
-    error = max(float(np.sqrt(np.mean((ours - theirs.astype(float)) ** 2))) for ours, theirs in pairs)
-    return {
-        "work": f"{DEFAULT}, guided, {corrector.backend.name}, frames on the GPU, no codecs",
-        "shape": [batch, size.height, size.width],
-        "timings": {"unhaze": timing},
-        "frames_per_second": 1000 * batch / timing.median_ms,
-        "error": error,
-        "tolerance": FRAME_TOLERANCE,
-    }
-
-
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "authors": authors,
-    "frames": frames,
     "profile": profile,
     "compiled": compiled,
 }

@@ -30,6 +30,7 @@ from unhaze.model import ops
 
 # A case moves at least this many times the L2 cache.
 CACHES = 8
+PAGE = 1 << 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ class Bench:
 
     def beside_copy(self, call: Call, byte_count: int) -> Row:
         """`byte_count` is each input read once and each output written once; so does the copy count."""
-        source = torch.randint(256, [byte_count // 2], dtype=torch.uint8, device=self.device)
+        # On an H200, a copy that is not of whole pages is a third slower.
+        length = math.ceil(byte_count / 2 / PAGE) * PAGE
+        source = torch.randint(256, [length], dtype=torch.uint8, device=self.device)
         target = torch.empty_like(source)
         ours, copy = self.time(call), self.time(lambda: target.copy_(source))
         return {

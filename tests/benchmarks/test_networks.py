@@ -4,23 +4,22 @@ import ctypes
 import json
 import shutil
 import sys
-from functools import partial
 
 import pytest
 import torch
 from torch import nn
 
-from benchmarks import costs, networks, rows
+from benchmarks import costs, frames, networks, rows
 from benchmarks.stand_in import compile_kernel
 from tests.kernels.builds import host_library
 from tests.networks import tiny_network
 from tests.runtime.fakes import FakeBackend
-from unhaze import kernels
+from unhaze import Dehazer, kernels
 from unhaze.base.catalog import DEFAULT
 from unhaze.base.info import Size
-from unhaze.base.timing import time_call
 from unhaze.model.ops import use_library
 from unhaze.runtime.backends import open_backend
+from unhaze.runtime.bench.footage import Footage
 from unhaze.runtime.dehaze.factory import create_corrector
 
 
@@ -76,8 +75,18 @@ def test_frames_on_the_gpu_are_checked_against_the_cpu(library_double, gain, agr
         backend = FakeBackend(network, on_gpu=True, batch=2)
         backend.info = real.info
         with create_corrector(backend) as corrector:
-            row = networks.resident_row(corrector, Size(96, 64), 2, partial(time_call, repeats=1, warm_up=1))
+            row = frames.resident_row(corrector, Footage(Size(96, 64), frames.RATE), 2, repeats=1)
     assert rows.finish(row)["agrees"] == agrees
+
+
+@pytest.mark.parametrize("strength", [1, 0.9])
+def test_each_way_into_a_dehazer_is_checked_against_the_cpu(monkeypatch, strength):
+    def dehazer(**options):
+        return Dehazer(strength=1 if "backend" in options else strength, **options)
+
+    monkeypatch.setattr(frames, "Dehazer", dehazer)
+    verdicts = [rows.finish(row)["agrees"] for row in frames.dehazer("cpu")]
+    assert verdicts == [strength == 1] * len(frames.WAYS)
 
 
 def test_costs_of_a_convolution_are_those_worked_out_by_hand(counting_library):
