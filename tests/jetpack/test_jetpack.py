@@ -120,6 +120,13 @@ def test_on_jetpack_6_no_extra_takes_a_release_that_fails_there(opt):
     assert list(limits["torch"].filter(["2.10.0", "2.11.0"])) == ["2.10.0"]
 
 
+def test_a_newer_python_is_given_no_pyav_that_these_tests_never_meet(opt):
+    (metadata,) = opt.glob("lib/*/site-packages/unhaze-*/METADATA")
+    wanted = Requirement(re.search(r"(?m)^Requires-Dist: (av\b.*)", metadata.read_text())[1])
+    following = f"{int(av.__version__.split('.')[0]) + 1}.0"
+    assert list(wanted.specifier.filter([av.__version__, following])) == [av.__version__]
+
+
 def test_the_pages_commands_run_as_far_as_they_can_with_no_gpu(jetson, lowest, tmp_path):
     usage = InferenceSettings(mode="guided", working_size=Size(32, 32))
     save_weights(tiny_network("fourier-rwkv"), usage, tmp_path / "mine.safetensors")
