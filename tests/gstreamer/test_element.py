@@ -8,6 +8,7 @@ from benchmarks.rig.element import Chain, gstreamer
 from tests.runtime.fakes import lifted, psnr, scene, use_fake
 from unhaze.base.errors import InputError
 from unhaze.media.demo import demo_frames
+from unhaze.picture.frames.frame import Frame
 from unhaze.runtime.api.formats import to_array
 
 FORMATS = ("NV12", "I420", "I420_10LE", "RGB", "BGR", "RGBx", "BGRx", "RGBA", "BGRA")
@@ -104,6 +105,38 @@ def test_the_shipped_model_gives_what_a_dehazer_does_frame_after_frame():
             clear = bytes_of(element(wrapped(array), caps).get_buffer())
             assert np.array_equal(clear, dehaze(array).ravel())
             assert element.first.props.haze == dehaze.haze > 0.2
+
+
+@pytest.mark.parametrize("format", ["i420", "nv12", "rgb"])
+@pytest.mark.parametrize("bar", [0, 32])
+def test_a_shared_buffers_result_is_made_in_its_new_memory(monkeypatch, format, bar):
+    from unhaze.gstreamer.buffers import Video
+
+    use_fake(monkeypatch)
+    monkeypatch.setattr(Video, "_write", None)
+    caps = caps_of(format.upper(), 256 + 2 * bar, 176, ",colorimetry=bt601" * (format != "rgb"))
+    noise = np.random.default_rng(0).integers(0, 3, (3, 176, 256, 1), np.uint8)
+    pictures = np.pad(scene(256, 176) + noise, [(0, 0), (0, 0), (bar, bar), (0, 0)])
+    arrays = [to_array(Frame((picture,)), format) for picture in pictures]
+    with Chain("unhaze") as element, unhaze.Dehazer(format=format, fps=25) as dehaze:
+        results = [element(wrapped(array), caps).get_buffer() for array in arrays]
+        for result, array in zip(results, arrays, strict=True):
+            assert np.array_equal(bytes_of(result), dehaze(array).ravel())
+
+
+def test_planes_that_a_meta_puts_in_another_order_stay_in_it(monkeypatch):
+    from gi.repository import GstVideo
+
+    use_fake(monkeypatch)
+    caps = caps_of("I420")
+    y, u, v = np.split(plain := bytes_of(encoded(scene(), caps)), [6144, 7680])
+    swapped = wrapped(np.concatenate([y, v, u]))
+    GstVideo.buffer_add_video_meta_full(
+        swapped, 0, GstVideo.VideoFormat.I420, 96, 64, 3, [0, 7680, 6144, 0], [96, 48, 48, 0]
+    )
+    with Chain("unhaze") as element, Chain("unhaze") as twin:
+        y, v, u = np.split(bytes_of(element(swapped, caps).get_buffer()), [6144, 7680])
+        assert np.array_equal(np.concatenate([y, u, v]), bytes_of(twin(wrapped(plain), caps).get_buffer()))
 
 
 @pytest.mark.parametrize("colorimetry", ["bt601", "bt709", "bt2020", "1:4:7:1"])

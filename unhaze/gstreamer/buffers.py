@@ -1,7 +1,9 @@
 """From a GStreamer buffer to a `Frame`, and back into the same buffer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import cv2
@@ -13,8 +15,34 @@ from unhaze.base.info import Size
 from unhaze.picture.frames.frame import Colour, Frame, Plane, check_size, to_yuv
 
 _DEFAULT_RATE = 30
+_READ_AND_WRITE = Gst.MapFlags.READ | Gst.MapFlags.WRITE
 _OPAQUE = 0xFF000000
 _QUARTER_TURNS = {"90": 1, "180": 2, "270": 3}
+
+
+class _Spares(ExitStack):
+    """New buffers, which are mapped until this is closed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.by_address: dict[int, Any] = {}
+
+    def block(self, size: int) -> Plane:
+        buffer = Gst.Buffer.new_allocate(None, size, None)
+        block = np.ndarray(size, np.uint8, self.enter_context(buffer.map_range(0, 1, _READ_AND_WRITE)).data)
+        self.by_address[block.ctypes.data] = buffer
+        return block
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Replaceable(Frame):
+    """Its result is made in GStreamer's memory, so that it need not be copied there."""
+
+    spares: _Spares
+
+    def empty_like(self) -> Frame:
+        block = self.spares.block(sum(plane.nbytes for plane in self.planes))
+        return self.in_block(block.view(self.planes[0].dtype))
 
 
 class Video:
@@ -41,8 +69,29 @@ class Video:
             GstVideo.video_transfer_function_to_iso(tags.transfer),
         )
 
+    def transform(
+        self, buffer: Any, time: float, orientation: str, process: Callable[[Frame], Frame]
+    ) -> None:
+        """Put the picture through `process`, which may keep neither the frame nor its result."""
+        with _Spares() as spares:
+            with self._reading(buffer, time, orientation) as hazy:
+                lends = not orientation and self._is_replaced(buffer) and _is_all_of(hazy, buffer)
+                hazy = _Replaceable(**vars(hazy), spares=spares) if lends else hazy
+                clear = process(hazy)
+            if clear is hazy:
+                return
+            spare = spares.by_address.get(clear.planes[0].ctypes.data)
+            if not (spare and clear.layout == hazy.layout and _is_all_of(clear, spare)):
+                self._write(buffer, clear, orientation)
+                return
+        buffer.replace_all_memory(spare.get_all_memory())
+
+    def _is_replaced(self, buffer: Any) -> bool:
+        """GStreamer would first copy memory that a decoder or a `tee` still uses. Only padding needs it."""
+        return buffer.get_size() == self._bytes_replaced and not buffer.is_all_memory_writable()
+
     @contextmanager
-    def reading(self, buffer: Any, time: float, orientation: str) -> Iterator[Frame]:
+    def _reading(self, buffer: Any, time: float, orientation: str) -> Iterator[Frame]:
         """The picture, upright. It may be a view of the buffer, so it is valid only inside the block."""
         with self._mapped(buffer, Gst.MapFlags.READ) as (first, *chroma):
             if chroma and (first.shape[0] % 2 or first.shape[1] % 2):
@@ -54,12 +103,10 @@ class Video:
                 planes = [np.ascontiguousarray(_turned(plane, orientation)) for plane in planes]
             yield Frame(tuple(planes), self._colour, time, rgb=self._rgb)
 
-    def write(self, buffer: Any, frame: Frame, orientation: str) -> None:
-        # GStreamer would first copy memory that a decoder or a `tee` still uses, which only padding needs.
-        size = buffer.get_size()
-        if size == self._bytes_replaced and not buffer.is_all_memory_writable():
-            buffer.replace_all_memory(Gst.Allocator.find(None).alloc(size, None))
-        with self._mapped(buffer, Gst.MapFlags.READ | Gst.MapFlags.WRITE) as targets:
+    def _write(self, buffer: Any, frame: Frame, orientation: str) -> None:
+        if self._is_replaced(buffer):
+            buffer.replace_all_memory(Gst.Allocator.find(None).alloc(buffer.get_size(), None))
+        with self._mapped(buffer, _READ_AND_WRITE) as targets:
             for target, plane in zip(targets, self._planes_of(frame), strict=True):
                 plane = _turned(plane, orientation, back=True)[: target.shape[0], : target.shape[1]]
                 if self._channels != [4]:
@@ -102,6 +149,16 @@ class Video:
                 plane = np.ndarray(shape, self._dtype, mapped[first, count], skip, steps)
                 planes.append(plane if channels > 1 else plane[..., 0])
             yield planes
+
+
+def _is_all_of(frame: Frame, buffer: Any) -> bool:
+    """Whether the planes follow each other, and are as long as the buffer."""
+    planes = frame.planes
+    starts = accumulate((plane.nbytes for plane in planes), initial=planes[0].ctypes.data)
+    in_order = all(
+        p.flags.c_contiguous and p.ctypes.data == at for p, at in zip(planes, starts, strict=False)
+    )
+    return in_order and sum(plane.nbytes for plane in planes) == buffer.get_size()
 
 
 def _half(side: int) -> int:

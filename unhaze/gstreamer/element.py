@@ -99,10 +99,7 @@ class Unhaze(GstBase.BaseTransform):
         self._time = self._time + video.period if stamp == Gst.CLOCK_TIME_NONE else stamp / Gst.SECOND
         with self._reporting():
             dehazer.strength = self.strength
-            with video.reading(buffer, self._time, self._orientation) as hazy:
-                clear = dehazer._process(hazy)
-            if clear is not hazy:
-                video.write(buffer, clear, self._orientation)
+            video.transform(buffer, self._time, self._orientation, dehazer._process)
             return Gst.FlowReturn.OK
         return Gst.FlowReturn.ERROR
 
