@@ -124,13 +124,15 @@ def test_a_shared_buffers_result_is_made_in_its_new_memory(monkeypatch, format, 
             assert np.array_equal(bytes_of(result), dehaze(array).ravel())
 
 
-def test_planes_that_a_meta_puts_in_another_order_stay_in_it(monkeypatch):
+def test_planes_that_a_meta_puts_in_another_order_stay_in_it(gst, monkeypatch):
     from gi.repository import GstVideo
 
     use_fake(monkeypatch)
     caps = caps_of("I420")
-    y, u, v = np.split(plain := bytes_of(encoded(scene(), caps)), [6144, 7680])
-    swapped = wrapped(np.concatenate([y, v, u]))
+    plain = bytes_of(encoded(scene(), caps))
+    swapped, memory = gst.Buffer.new(), wrapped(plain).get_all_memory()
+    for part in (0, 6144), (7680, 1536), (6144, 1536):
+        swapped.append_memory(memory.share(*part))
     GstVideo.buffer_add_video_meta_full(
         swapped, 0, GstVideo.VideoFormat.I420, 96, 64, 3, [0, 7680, 6144, 0], [96, 48, 48, 0]
     )
@@ -162,8 +164,13 @@ def test_hdr_comes_back_in_its_own_layout(monkeypatch, format):
 
 
 @pytest.mark.parametrize("blocks", [1, 2])
-def test_a_video_meta_says_where_the_planes_lie(monkeypatch, blocks):
+def test_a_video_meta_says_where_the_planes_lie(gst, monkeypatch, blocks):
+    def used(_, size, __):
+        return wrapped(np.full(size, 77, np.uint8))
+
     use_fake(monkeypatch)
+    monkeypatch.setattr("unhaze.gstreamer.buffers.Video._write", None)
+    monkeypatch.setattr(gst.Buffer, "new_allocate", used)
     caps = caps_of("NV12")
     plain = encoded(scene(), caps)
     with Chain("unhaze") as element:

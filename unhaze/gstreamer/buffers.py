@@ -1,10 +1,11 @@
 """From a GStreamer buffer to a `Frame`, and back into the same buffer."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any
+from operator import is_
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -20,29 +21,60 @@ _OPAQUE = 0xFF000000
 _QUARTER_TURNS = {"90": 1, "180": 2, "270": 3}
 
 
+class _Place(NamedTuple):
+    """Of a plane in a buffer."""
+
+    offset: int
+    stride: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def length(self) -> int:
+        return (self.shape[0] - 1) * self.stride + self.row_bytes
+
+    def view(self, memory: Any, offset: int) -> Plane:
+        size = self.dtype.itemsize
+        steps = (self.stride, self.row_bytes // self.shape[1], size)
+        return np.ndarray(self.shape, self.dtype, memory, offset, steps[: len(self.shape)])
+
+
 class _Spares(ExitStack):
-    """New buffers, which are mapped until this is closed."""
+    """New buffers that are laid out like a given one. They are mapped until this is closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int, places: list[_Place]) -> None:
         super().__init__()
-        self.by_address: dict[int, Any] = {}
+        self._size, self._places = size, places
+        self._made: list[tuple[Any, list[Plane]]] = []
 
-    def block(self, size: int) -> Plane:
-        buffer = Gst.Buffer.new_allocate(None, size, None)
-        block = np.ndarray(size, np.uint8, self.enter_context(buffer.map_range(0, 1, _READ_AND_WRITE)).data)
-        self.by_address[block.ctypes.data] = buffer
-        return block
+    def planes_like(self, frame: Frame) -> list[Plane] | None:
+        wanted, held = ([(one.shape, one.dtype) for one in each] for each in (frame.planes, self._places))
+        if wanted != held:
+            return None
+        buffer = Gst.Buffer.new_allocate(None, self._size, None)
+        mapped = self.enter_context(buffer.map_range(0, 1, _READ_AND_WRITE))
+        _clear_padding(block := np.ndarray(self._size, np.uint8, mapped.data), self._places)
+        self._made.append((buffer, planes := [place.view(block, place.offset) for place in self._places]))
+        return planes
+
+    def holding(self, frame: Frame) -> Any:
+        """The one whose planes are the frame's, or None."""
+        return next((buffer for buffer, planes in self._made if all(map(is_, planes, frame.planes))), None)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Replaceable(Frame):
-    """Its result is made in GStreamer's memory, so that it need not be copied there."""
+class _Shared(Frame):
+    """Its memory is still in use, so its result is made in the memory that will take its place."""
 
     spares: _Spares
 
     def empty_like(self) -> Frame:
-        block = self.spares.block(sum(plane.nbytes for plane in self.planes))
-        return self.in_block(block.view(self.planes[0].dtype))
+        planes = self.spares.planes_like(self)
+        return self.with_planes(*planes) if planes else super().empty_like()
 
 
 class Video:
@@ -73,27 +105,23 @@ class Video:
         self, buffer: Any, time: float, orientation: str, process: Callable[[Frame], Frame]
     ) -> None:
         """Put the picture through `process`, which may keep neither the frame nor its result."""
-        with _Spares() as spares:
-            with self._reading(buffer, time, orientation) as hazy:
-                lends = not orientation and self._is_replaced(buffer) and _is_all_of(hazy, buffer)
-                hazy = _Replaceable(**vars(hazy), spares=spares) if lends else hazy
+        places = self._places(buffer)
+        with _Spares(buffer.get_size(), places) as spares:
+            with self._reading(buffer, places, time, orientation) as hazy:
+                if not (orientation or buffer.is_all_memory_writable()):
+                    hazy = _Shared(**vars(hazy), spares=spares)
                 clear = process(hazy)
             if clear is hazy:
                 return
-            spare = spares.by_address.get(clear.planes[0].ctypes.data)
-            if not (spare and clear.layout == hazy.layout and _is_all_of(clear, spare)):
-                self._write(buffer, clear, orientation)
+            if not (clear.rgb == hazy.rgb and (spare := spares.holding(clear))):
+                self._write(buffer, places, clear, orientation)
                 return
         buffer.replace_all_memory(spare.get_all_memory())
 
-    def _is_replaced(self, buffer: Any) -> bool:
-        """GStreamer would first copy memory that a decoder or a `tee` still uses. Only padding needs it."""
-        return buffer.get_size() == self._bytes_replaced and not buffer.is_all_memory_writable()
-
     @contextmanager
-    def _reading(self, buffer: Any, time: float, orientation: str) -> Iterator[Frame]:
+    def _reading(self, buffer: Any, places: list[_Place], time: float, orientation: str) -> Iterator[Frame]:
         """The picture, upright. It may be a view of the buffer, so it is valid only inside the block."""
-        with self._mapped(buffer, Gst.MapFlags.READ) as (first, *chroma):
+        with _mapped(buffer, places, Gst.MapFlags.READ) as (first, *chroma):
             if chroma and (first.shape[0] % 2 or first.shape[1] % 2):
                 first = np.pad(first, [(0, side % 2) for side in first.shape], "edge")
             elif self._channels == [4]:
@@ -103,10 +131,12 @@ class Video:
                 planes = [np.ascontiguousarray(_turned(plane, orientation)) for plane in planes]
             yield Frame(tuple(planes), self._colour, time, rgb=self._rgb)
 
-    def _write(self, buffer: Any, frame: Frame, orientation: str) -> None:
-        if self._is_replaced(buffer):
-            buffer.replace_all_memory(Gst.Allocator.find(None).alloc(buffer.get_size(), None))
-        with self._mapped(buffer, _READ_AND_WRITE) as targets:
+    def _write(self, buffer: Any, places: list[_Place], frame: Frame, orientation: str) -> None:
+        # GStreamer would first copy memory that a decoder or a `tee` still uses, which only padding needs.
+        size = buffer.get_size()
+        if size == self._bytes_replaced and not buffer.is_all_memory_writable():
+            buffer.replace_all_memory(Gst.Allocator.find(None).alloc(size, None))
+        with _mapped(buffer, places, _READ_AND_WRITE) as targets:
             for target, plane in zip(targets, self._planes_of(frame), strict=True):
                 plane = _turned(plane, orientation, back=True)[: target.shape[0], : target.shape[1]]
                 if self._channels != [4]:
@@ -125,40 +155,44 @@ class Video:
         y, *chroma = to_yuv(frame)
         return (y, cv2.merge(chroma)) if len(self._channels) == 2 else (y, *chroma)
 
-    @contextmanager
-    def _mapped(self, buffer: Any, flags: Any) -> Iterator[list[Plane]]:
-        """Each block of memory is mapped on its own, since mapping them as one would copy them."""
+    def _places(self, buffer: Any) -> list[_Place]:
         meta = GstVideo.buffer_get_video_meta(buffer)
         width, height, offsets, strides = (
             (meta.width, meta.height, meta.offset, meta.stride) if meta else self._default
         )
-        planes, mapped, size = list[Plane](), {}, self._dtype.itemsize
-        with ExitStack() as stack:
-            for channels, offset, stride in zip(self._channels, offsets, strides, strict=False):
-                rows, columns = (_half(height), _half(width)) if planes else (height, width)
-                needed = (rows - 1) * stride + columns * channels * size
-                found, first, count, skip = buffer.find_memory(offset, needed)
-                if not found:
-                    raise UnhazeError(
-                        f"a buffer of {buffer.get_size()} bytes is too small for {width}x{height}; "
-                        "check the caps, or put rawvideoparse after a source of plain bytes"
-                    )
-                if (first, count) not in mapped:
-                    mapped[first, count] = stack.enter_context(buffer.map_range(first, count, flags)).data
-                shape, steps = (rows, columns, channels), (stride, channels * size, size)
-                plane = np.ndarray(shape, self._dtype, mapped[first, count], skip, steps)
-                planes.append(plane if channels > 1 else plane[..., 0])
-            yield planes
+        places = list[_Place]()
+        for channels, offset, stride in zip(self._channels, offsets, strides, strict=False):
+            sides = (_half(height), _half(width)) if places else (height, width)
+            places.append(_Place(offset, stride, (*sides, channels) if channels > 1 else sides, self._dtype))
+        if any(place.offset + place.length > buffer.get_size() for place in places):
+            raise UnhazeError(
+                f"a buffer of {buffer.get_size()} bytes is too small for {width}x{height}; "
+                "check the caps, or put rawvideoparse after a source of plain bytes"
+            )
+        return places
 
 
-def _is_all_of(frame: Frame, buffer: Any) -> bool:
-    """Whether the planes follow each other, and are as long as the buffer."""
-    planes = frame.planes
-    starts = accumulate((plane.nbytes for plane in planes), initial=planes[0].ctypes.data)
-    in_order = all(
-        p.flags.c_contiguous and p.ctypes.data == at for p, at in zip(planes, starts, strict=False)
-    )
-    return in_order and sum(plane.nbytes for plane in planes) == buffer.get_size()
+@contextmanager
+def _mapped(buffer: Any, places: list[_Place], flags: Any) -> Iterator[list[Plane]]:
+    """Each block of memory is mapped on its own, since mapping them as one would copy them."""
+    planes, mapped = [], {}
+    with ExitStack() as stack:
+        for place in places:
+            _, first, count, skip = buffer.find_memory(place.offset, place.length)
+            if (first, count) not in mapped:
+                mapped[first, count] = stack.enter_context(buffer.map_range(first, count, flags)).data
+            planes.append(place.view(mapped[first, count], skip))
+        yield planes
+
+
+def _clear_padding(block: Plane, places: list[_Place]) -> None:
+    """It must not carry away what the memory last held."""
+    end = 0
+    for place in sorted(places, key=lambda place: place.offset):
+        block[end : place.offset] = 0
+        end = place.offset + place.length
+        block[place.offset : end - place.row_bytes].reshape(-1, place.stride)[:, place.row_bytes :] = 0
+    block[end:] = 0
 
 
 def _half(side: int) -> int:
