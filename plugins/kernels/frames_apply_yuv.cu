@@ -16,12 +16,12 @@ constexpr float kOnes = 0x1p23f;
 // N neighbouring levels. They move in one access if `kAligned`, and otherwise one by one.
 template <int N, bool kAligned>
 class Levels {
+  static_assert(kAligned ? N % 4 == 0 : N <= 2);
+
  public:
   __device__ __forceinline__ void read(const uint8_t* source) {
     if constexpr (!kAligned) {
       words_[0] = source[0] | source[N - 1] << 8;
-    } else if constexpr (N == 2) {
-      words_[0] = *reinterpret_cast<const uint16_t*>(source);
     } else {
       words_ = *reinterpret_cast<const Words*>(source);
     }
@@ -30,8 +30,6 @@ class Levels {
   __device__ __forceinline__ void write(uint8_t* target) const {
     if constexpr (!kAligned) {
       for (int i = 0; i < N; ++i) target[i] = uint8_t(words_[0] >> 8 * i);
-    } else if constexpr (N == 2) {
-      *reinterpret_cast<uint16_t*>(target) = uint16_t(words_[0]);
     } else {
       *reinterpret_cast<Words*>(target) = words_;
     }
