@@ -132,6 +132,12 @@ class Device:
         stream.copy(buffer, staging)
         return buffer
 
+    def fetch(self, stream: Stream, buffer: Buffer) -> PinnedBuffer:
+        """Queue a copy of the buffer to the host, to be read once the stream has finished."""
+        staging = self.allocate_pinned(buffer.size)
+        stream.copy(staging, buffer)
+        return staging
+
     @contextmanager
     def stream(self) -> Iterator[Stream]:
         """Borrow a stream that no other thread has, and wait for its work at the end."""

@@ -127,11 +127,10 @@ class GpuDenoiser(Denoiser):
     def compare(self, picture: Planes, before: Planes, block: Size) -> tuple[Array, Array]:
         planes = [_struct(picture, before, index, block) for index in picture.whole]
         sums = _empty_sums(planes[0])
-        size = len(planes) * sums.nbytes
-        staging, buffer = self._device.allocate_pinned(size), self._device.allocate(size)
+        buffer = self._device.allocate(len(planes) * sums.nbytes)
         for index, plane in enumerate(planes):
             self._queue("compare_blocks", plane, buffer.address + index * sums.nbytes, sums.nbytes)
-        self._stream.copy(staging, buffer)
+        staging = self._device.fetch(self._stream, buffer)
         self._stream.finish()
         return _means(staging.view(np.float32).reshape(-1, *sums.shape).sum(0), planes, picture.peak)
 

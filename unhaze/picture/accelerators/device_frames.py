@@ -55,8 +55,7 @@ def upload(device: Device, frames: Sequence[Frame]) -> list[DeviceFrame]:
 
 def download(device: Device, stream: Stream, source: DeviceFrame, like: Frame) -> Frame:
     """Wait for the stream's work, and fetch a frame that `allocate_like` made."""
-    staging = device.allocate_pinned(source.owner.size)
-    stream.copy(staging, source.owner)
+    staging = device.fetch(stream, source.owner)
     stream.finish()
     # The caller may keep any number of frames, even after the device is closed, so none stays pinned.
     return like.in_block(staging.view(like.planes[0].dtype).copy())

@@ -65,8 +65,7 @@ class GpuSteps:
                 found = Buffer(network.output, 4 * len(part) * CELL_CHANNELS * math.prod(network.cells))
             else:
                 found = self._fit(stream, network, len(part))
-            staged.append(self._device.allocate_pinned(found.size))
-            stream.copy(staged[-1], found)
+            staged.append(self._device.fetch(stream, found))
         stream.keep(*frames)
         stream.finish()
         values = np.concatenate([staging.view(np.float32) for staging in staged])
@@ -79,7 +78,7 @@ class GpuSteps:
         """Wait for a small copy, as RGB."""
         buffer = self._device.allocate(4 * 3 * size.width * size.height)
         self._queue(stream, "shrink_frames", 1, size.height, size.width, _structs([frame]), buffer)
-        stream.copy(staging := self._device.allocate_pinned(buffer.size), buffer)
+        staging = self._device.fetch(stream, buffer)
         stream.finish()
         return staging.view(np.float32).reshape(1, 3, size.height, size.width).copy()
 
