@@ -164,12 +164,16 @@ def test_hdr_comes_back_in_its_own_layout(monkeypatch, format):
 
 
 @pytest.mark.parametrize("blocks", [1, 2])
-def test_a_video_meta_says_where_the_planes_lie(gst, monkeypatch, blocks):
+@pytest.mark.parametrize("copied_in", [False, True])
+def test_a_video_meta_says_where_the_planes_lie(gst, monkeypatch, blocks, copied_in):
     def used(_, size, __):
         return wrapped(np.full(size, 77, np.uint8))
 
     use_fake(monkeypatch)
-    monkeypatch.setattr("unhaze.gstreamer.buffers.Video._write", None)
+    if copied_in:
+        monkeypatch.setattr("unhaze.gstreamer.buffers._Spares.holding", lambda *_: None)
+    else:
+        monkeypatch.setattr("unhaze.gstreamer.buffers.Video._write", None)
     monkeypatch.setattr(gst.Buffer, "new_allocate", used)
     caps = caps_of("NV12")
     plain = encoded(scene(), caps)
