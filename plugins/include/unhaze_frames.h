@@ -35,7 +35,7 @@ typedef struct {
   float tone, strength;
 } unhaze_maps;
 
-/* The constants of unhaze/picture/apply.py. A YUV frame's luma is its own Y. */
+/* The constants of unhaze/picture/formula.py. A YUV frame's luma is its own Y. */
 typedef struct {
   float luma[3], toe, white, shoulder, fade;
 } unhaze_formula;

@@ -72,6 +72,21 @@ def test_a_whole_frame_graph_a_tensor_and_an_array_agree(build, graph):
     assert [output.name for output in inner.graph.output] == ["clear", "maps"]
 
 
+@pytest.mark.parametrize("size", [Size(640, 362), Size(334, 401), Size(333, 50), Size(16, 16)], ids=str)
+def test_each_branch_of_a_graph_for_the_cpu_gives_the_picture_of_one_with_none(build, graph, size):
+    options = "--model", graph, "--size", size, "--io", "uint8"
+    forked, straight = build(*options), build(*options, "--tune-for", "gpu", name="straight.onnx")
+    frames = bare, barred, masked = [foggy(size) for _ in range(3)]
+    bare[-4:, -4:] = 255
+    barred[:, : size.width // 8] = masked[size.height // 3 : size.height // 2, 60:160] = 0
+    for frame in frames:
+        (found, haze), (expected, expected_haze) = run_plain(forked, frame), run_plain(straight, frame)
+        difference = abs(np.int16(found) - expected)
+        assert difference.max() <= 1
+        assert difference.mean() < 0.01 < 1 < abs(np.int16(found) - frame).mean()
+        assert haze == pytest.approx(expected_haze, abs=1e-5)
+
+
 @pytest.mark.parametrize("options", [("--precision", "fp16"), ("--size", SIZE)], ids=["fp16", "whole"])
 def test_compare_passes(cli, build, weights, options):
     result = cli("compare", build("--model", weights, *options), "demo", "--model", weights, "--frames", 2)

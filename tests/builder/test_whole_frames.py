@@ -102,10 +102,11 @@ def test_real_pictures_with_a_mask_or_a_clock(build, shared, folder):
     assert found["of_those_by_the_graph"] == found["left_alone_by_image"]
 
 
-def test_each_frame_of_a_batch_is_on_its_own(build, veil, tmp_path):
+@pytest.mark.parametrize("draw", [pillarbox_and_mask, id], ids=["one is covered", "none is"])
+def test_each_frame_of_a_batch_is_on_its_own(build, veil, tmp_path, draw):
     onnx.save(veil_graph(batch=3), three := tmp_path / "three.onnx")
     frames = [foggy(SIZE), foggy(SIZE, 0), foggy(SIZE, 0.7)]
-    pillarbox_and_mask(frames[2])
+    draw(frames[2])
     single = build("--model", veil, "--size", SIZE, name="single.onnx")
     together = run_plain(build("--model", three, "--size", SIZE, "--io", "uint8"), *frames)
     for frame, clear, haze in zip(frames, *together, strict=True):

@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from unhaze.picture.apply import change_of
 from unhaze.picture.colour import luma
+from unhaze.picture.formula import change_of
 from unhaze.picture.maps import Maps
 from unhaze.training import close_up
 

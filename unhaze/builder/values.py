@@ -93,6 +93,8 @@ class GraphArrays(Arrays):
         self.build, self._host = build, host
         # The conditions of `where` that have one answer for each picture.
         self.choices: list[str] = []
+        # Those of `either`.
+        self.forks: list[str] = []
         self._as_bool = cache(self._new_bool)
         self.exp, self.floor, self.clip, self.maximum, self.minimum = (
             partial(self.elementwise, name) for name in ("Exp", "Floor", "Clip", "Max", "Min")
@@ -143,6 +145,12 @@ class GraphArrays(Arrays):
             first, second = self.asarray(first), self.asarray(second)
             second = self.expand(second, broadcast(condition.shape, first.shape, second.shape))
         return self.elementwise("Where", self._as_bool(condition), first, second)
+
+    def either(self, mask: Value, general: Value, simple: Value) -> Value:
+        """Two ways to one result, of which `simple` holds only if none of the batch's mask is set."""
+        condition = self.elementwise("Greater", self.node("ReduceMax", (), mask, keepdims=0), 0.5)
+        self.forks.append(condition.tensor.name)
+        return self.elementwise("Where", condition, general, simple)
 
     def _new_bool(self, condition: Value) -> Value:
         result = self.elementwise("Greater", condition, 0.5)

@@ -87,7 +87,7 @@ def whole_frame(
     whole.graph.value_info.extend(whole.graph.output[len(outer) :])
     del whole.graph.output[len(outer) :]
     if host == "cpu":
-        skip_unchosen(whole.graph, xp.choices)
+        skip_unchosen(whole.graph, xp.choices, xp.forks)
     return described(whole, info.model_copy(update={"graph": built}))
 
 

@@ -49,8 +49,9 @@ class Pixels:
 
     def apply(self, effect: Effect, window: Window, covered: Array, filter: NoiseFilter | None) -> Array:
         """The frames with the effect, except where they are covered. They are not clipped."""
-        result = apply(effect.maps, self.rgb, self.xp.where(covered, 0, effect.strength), window)
-        return self.xp.where(covered, result, filter(Denoiser(), result, self.size)) if filter else result
+        xp, rgb = self.xp, self.rgb
+        result = xp.where(covered, rgb, apply(effect.maps, rgb, effect.strength, window))
+        return xp.where(covered, rgb, filter(Denoiser(), result, self.size)) if filter else result
 
     def finished(self, result: Array | None) -> Array:
         """What `apply` gave, or with None the frames as they came, within their range."""

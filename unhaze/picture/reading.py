@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from unhaze.picture.apply import change_of, shrunk
+from unhaze.picture.apply import shrunk
 from unhaze.picture.arrays import PICTURE, Array, namespace
 from unhaze.picture.colour import luma
+from unhaze.picture.formula import terms_of
 from unhaze.picture.maps import Maps
 
 # With `defog: manual`, at least this much haze is taken out, of a veil this many times the picture's mean.
@@ -17,7 +18,7 @@ def measure_veil(thumbnail: Array, maps: Maps) -> Array:
     That is 1 - t in hazy = clear * t + airlight * (1 - t), read from each cell's darkest channel.
     """
     xp = namespace(thumbnail)
-    clear = xp.clip(thumbnail + change_of(thumbnail, shrunk(maps, thumbnail)), 0, 1)
+    clear = xp.clip(terms_of(shrunk(maps, thumbnail)).line_in_range(thumbnail).result(thumbnail), 0, 1)
     before, after = (xp.mean(xp.min(picture, (1,)), PICTURE) for picture in (thumbnail, clear))
     # The floor keeps a blank picture, which is its own airlight, from dividing by zero.
     return xp.clip((before - after) / xp.maximum(xp.max(thumbnail, PICTURE) - after, 0.1), 0, 1)
@@ -25,9 +26,9 @@ def measure_veil(thumbnail: Array, maps: Maps) -> Array:
 
 def read_haze(veil: Array, maps: Maps) -> Array:
     """Where the maps give none: the veil, or the gain if fog is no brighter than the scene, as at night."""
-    if maps.haze is not None:
-        return maps.haze
     xp = namespace(veil)
+    if maps.haze is not None:
+        return xp.mean(maps.haze, PICTURE)  # which NumPy makes a scalar
     by_gain = 1 - 1 / (1 + xp.maximum(xp.mean(maps.gain, PICTURE), 0))
     return xp.maximum(veil, by_gain)
 

@@ -1,7 +1,8 @@
 """How far maps can be trusted on a later frame than their own, as on a slow device or after a cut."""
 
-from unhaze.picture.apply import change_of, shrunk
+from unhaze.picture.apply import shrunk
 from unhaze.picture.arrays import PICTURE, Array, choose, namespace
+from unhaze.picture.formula import change_of
 from unhaze.picture.maps import Maps
 from unhaze.picture.smoothing import Effect, ramp
 

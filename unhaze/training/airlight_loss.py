@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unhaze.picture.apply import change_of
+from unhaze.picture.formula import change_of
 from unhaze.picture.maps import Maps, from_cells
 from unhaze.training import close_up
 from unhaze.training.config import Loss

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unhaze.picture.apply import SHOULDER
 from unhaze.picture.colour import luma
+from unhaze.picture.formula import SHOULDER
 from unhaze.picture.maps import Maps
 from unhaze.training.spatial import box_mean, coordinates
 

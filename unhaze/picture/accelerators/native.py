@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unhaze.base.info import Size
-from unhaze.picture.apply import FADE, SHOULDER, TOE, WHITE
 from unhaze.picture.colour import LUMA
+from unhaze.picture.formula import FADE, SHOULDER, TOE, WHITE
 from unhaze.picture.frames.frame import Floats
 from unhaze.picture.maps import Maps
 
