@@ -206,7 +206,6 @@ def main() -> int:
     parser.add_argument("--cycles", type=int, default=10)
     parser.add_argument("--only", default="", help="a regular expression for the work to time")
     args = parser.parse_args()
-    # Every library sizes its thread pool by this.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     # Or a peer's time would double whenever the allocator chose to fault its pages in again.
     keep_freed_memory()

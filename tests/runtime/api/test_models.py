@@ -22,8 +22,9 @@ from unhaze.runtime.dehaze import factory
 FORKS = """
 import gc, os, signal, sys
 import cv2, numpy as np, unhaze
+from unhaze.runtime.backends import onnx_runtime
 
-cv2.getNumberOfCPUs = lambda: 3  # so that ONNX Runtime has threads on any machine
+cv2.getNumberOfCPUs, onnx_runtime.FEW_CELLS = lambda: 3, 0  # so that ONNX Runtime has threads on any machine
 frame = np.load(sys.argv[1])
 used, closed, dropped = (unhaze.Dehazer() for _ in range(3))
 right = closed(frame)

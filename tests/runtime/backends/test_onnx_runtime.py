@@ -12,10 +12,12 @@ import onnxruntime
 import pytest
 import torch
 
+from tests.builder.frames import veil_graph
 from tests.networks import decibels, pictures, tiny_network
 from unhaze.base.catalog import PRESETS
 from unhaze.base.errors import InputError
 from unhaze.base.info import InferenceSettings, ModelInfo, Size
+from unhaze.export import graph_cache
 from unhaze.export.graphs import export_graph, lower, lower_for_cpu, make_graph
 from unhaze.export.surgery import DOMAIN
 from unhaze.kernels import cpu
@@ -78,6 +80,18 @@ def test_an_odd_width_and_size_on_several_threads(architecture, changes, opened_
     assert set(opened_graphs[0]) == FUSED[architecture] | (CELLS if changes else set())
 
 
+@pytest.mark.parametrize("threads", [None, 3])
+def test_only_a_network_with_work_for_more_gets_a_second_thread(threads, monkeypatch):
+    def threads_of(proto):
+        return OnnxRuntimeBackend(proto, threads)._session.get_session_options().intra_op_num_threads
+
+    monkeypatch.setattr("cv2.getNumberOfCPUs", lambda: 5)
+    assert threads_of(make_graph()) == 1
+    assert threads_of(veil_graph()) == (threads or 5)
+    monkeypatch.setattr(onnx_runtime, "FEW_CELLS", 16 * 16 - 1)
+    assert threads_of(make_graph()) == (threads or 5)
+
+
 def test_only_fp32_graphs_that_still_have_our_operators_are_fused():
     def fused(proto):
         return sum(node.domain == DOMAIN for node in lower_for_cpu(proto).graph.node)
@@ -103,6 +117,25 @@ def test_the_cache_follows_the_file_and_outlives_damage(tmp_path, monkeypatch, c
     monkeypatch.setenv("UNHAZE_CACHE", str(path / "cannot exist"))
     assert np.array_equal(result(), expected)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_the_cache_follows_each_module_whose_lines_a_network_runs(tmp_path, monkeypatch):
+    """Or after an upgrade it would serve a graph of the old formula."""
+    network, ran = load_network()[0], set()
+    sys.setprofile(lambda frame, *_: ran.add(Path(frame.f_code.co_filename)))
+    try:
+        network(pictures(1, 128, 128))
+    finally:
+        sys.setprofile(None)
+    package = graph_cache.PACKAGE
+    sources = {path.relative_to(package) for path in ran if path.is_relative_to(package)}
+    assert Path("picture/formula.py") in sources
+    monkeypatch.setenv("UNHAZE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(graph_cache, "PACKAGE", tmp_path)
+    for source in sources:
+        (tmp_path / source).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / source).write_bytes(changed := bytes(source))
+        assert graph_cache.cached_graph(b"", lambda changed=changed: changed) == changed
 
 
 def test_a_second_start_imports_no_onnx():

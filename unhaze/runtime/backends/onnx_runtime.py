@@ -1,6 +1,7 @@
 """Runs a graph in ONNX Runtime: on its CUDA provider, or on the CPU with our fused operators."""
 
 import logging
+import math
 from typing import TYPE_CHECKING
 
 import cv2
@@ -33,6 +34,8 @@ _DISABLED_OPTIMIZERS = [
     # It merges two Q/DQ pairs into one, and in 1.20 fails on an FP32 Q before an FP16 DQ.
     "DoubleQDQPairsRemover",
 ]
+# On so few, a node is done before a second thread would have woken.
+FEW_CELLS = 32 * 32
 
 
 class OnnxRuntimeError(UnhazeError):
@@ -93,7 +96,7 @@ class OnnxRuntimeBackend(GraphBackend):
     """Takes a graph in any lowering, or a model's files and the size to run their network at.
 
     By default it runs the portable form on the CPU, which is what engines and kernels are checked against.
-    With `tuned`, it runs the fastest form that this machine has.
+    With `tuned`, it runs the fastest form that this machine has. `threads` is the most that it takes.
     """
 
     name = "onnxruntime"
@@ -110,11 +113,11 @@ class OnnxRuntimeBackend(GraphBackend):
         if tuned and has_cuda_provider():
             session = _open_on_gpu(runnable_graph(model, fused=False, size=size), threads)
         self.on_gpu = session is not None
-        session = session or open_session(
-            runnable_graph(model, fused=bool(operators), size=size), threads, operators=operators
-        )
-        metadata = session.get_modelmeta().custom_metadata_map
-        self.info = parse_json(ModelInfo, metadata[METADATA_KEY], "the graph")
+        if session is None:
+            session = _open_on_cpu(
+                runnable_graph(model, fused=bool(operators), size=size), threads, operators
+            )
+        self.info, metadata = _info_of(session), session.get_modelmeta().custom_metadata_map
         # That of our CPU operators, if the graph runs on any.
         self.instruction_set = operators.instruction_set if operators and FUSED_KEY in metadata else None
         self._session: onnxruntime.InferenceSession | None = session
@@ -136,6 +139,23 @@ class OnnxRuntimeBackend(GraphBackend):
         except Exception as error:
             failure = OnnxRuntimeError(error)
             raise (GpuError(failure.cause) if self.on_gpu else failure) from None
+
+
+def _info_of(session: onnxruntime.InferenceSession) -> ModelInfo:
+    return parse_json(ModelInfo, session.get_modelmeta().custom_metadata_map[METADATA_KEY], "the graph")
+
+
+def _open_on_cpu(
+    graph: bytes, threads: int | None, operators: cpu.CpuLibrary | None
+) -> onnxruntime.InferenceSession:
+    """With one thread, unless the graph turns out to have work for more."""
+    session = open_session(graph, 1, operators=operators)
+    built = _info_of(session).graph
+    is_small = built and built.cells and not built.frame and built.batch * math.prod(built.cells) <= FEW_CELLS
+    if is_small or threads == 1:
+        return session
+    del session
+    return open_session(graph, threads, operators=operators)
 
 
 def _open_on_gpu(portable: bytes, threads: int | None) -> onnxruntime.InferenceSession | None:
