@@ -51,6 +51,7 @@ class ApplyRgb {
                   [&](int index, int side) { return row->terms.at(index, x / 2, side); });
           }
         };
+        V least = 0, most = 0;
         each_row([&](auto& row, Pixels& pixels, auto) {
           for (int c = 0; c < (Packed ? 1 : 3); ++c) samples.fetch(row.earlier[c], Packed ? 3 : 1);
           Colours& rgb = pixels.rgb;
@@ -61,26 +62,24 @@ class ApplyRgb {
           for (int side = 0; Limited && side < 2; ++side) {
             pixels.luma[side] = plus(times(rgb[0][side], weights[0]) + times(rgb[1][side], weights[1]),
                                      times(rgb[2][side], weights[2]));
+            least = xsimd::min(least, pixels.luma[side]), most = xsimd::max(most, pixels.luma[side]);
           }
         });
-        if constexpr (Limited) {
-          each_row([&](auto&, Pixels& pixels, auto term) {
-            for (int side = 0; side < 2; ++side) {
-              const V luma = pixels.luma[side];
-              const V linear = plus(times(term(kLumaGain, side), luma), term(kLumaOffset, side));
-              pixels.minus_fade[side] = limits.minus_fade(shifted<8, 7>(luma));
-              pixels.change[side] =
-                  shifted<6, 4>(limits.change(shifted<8, 7>(luma), linear)) + V(in_bits<V>(kToLevel<V>, 4));
-            }
+        const auto finish = [&]<bool Ordinary>() __attribute__((always_inline)) {
+          if constexpr (Limited)
+            each_row([&](auto&, Pixels& pixels, auto term) { limit<Ordinary>(pixels, limits, term); });
+          each_row([&](auto& row, const Pixels& pixels, auto term) {
+            const auto levels = levels_of<Ordinary>(pixels, term);
+            if constexpr (Packed)
+              samples.write_packed(row.to[0], levels);
+            else
+              for (int c = 0; c < 3; ++c) samples.write(row.to[c], levels[c]);
           });
-        }
-        each_row([&](auto& row, const Pixels& pixels, auto term) {
-          const auto levels = levels_of(pixels, term);
-          if constexpr (Packed)
-            samples.write_packed(row.to[0], levels);
-          else
-            for (int c = 0; c < 3; ++c) samples.write(row.to[c], levels[c]);
-        });
+        };
+        if (Limited && Whole && limits.are_ordinary(least, most))
+          finish.template operator()<true>();
+        else
+          finish.template operator()<false>();
       };
       along_row<2 * V::size>(0, source.width, step);
       comparer.advance(y);
@@ -96,7 +95,8 @@ class ApplyRgb {
   using Colours = std::array<Pair<V>, 3>;
   struct Pixels {
     Colours rgb;
-    Pair<V> luma, change, minus_fade;
+    // Of limited maps: a channel's new level is `gain` times it, its offset as it fades, and `shared`.
+    Pair<V> luma, gain, shared, minus_fade;
   };
 
   // Plain maps have three gains, and limited ones these.
@@ -119,12 +119,28 @@ class ApplyRgb {
       }
     }
     if (!Limited) return;
-    terms[kColourGain] = {.bits = 11, .most = 2048 * 13, .gain = {strength}};
-    terms[kLumaGain] = {.bits = 11, .gain = {1}, .luma_gain = 1};
+    terms[kColourGain] = {.bits = 11, .most = 2048 * 12, .constant = 1, .gain = {strength}};
+    terms[kLumaGain] = {.bits = 11, .constant = 1, .gain = {1}, .luma_gain = 1};
     terms[kLumaOffset] = {.bits = 4, .gain = {kMiddle<V>}, .luma_gain = kMiddle<V>};
     for (int i = 0; i < 3; ++i) terms[kLumaOffset].offset[i] = peak * formula.luma[i];
   }
 
+  template <bool Ordinary>
+  static UNHAZE_INLINE void limit(Pixels& pixels, const auto& limits, auto term) {
+    for (int side = 0; side < 2; ++side) {
+      const V luma = pixels.luma[side], one = in_bits<V>(1, 11);
+      V gain = term(kColourGain, side);
+      if (!Ordinary) {
+        pixels.minus_fade[side] = limits.minus_fade(shifted<8, 7>(luma));
+        gain = one + times(one - gain, pixels.minus_fade[side]);
+      }
+      const V asked = plus(times(term(kLumaGain, side), luma), term(kLumaOffset, side));
+      pixels.shared[side] = limits.template changed<Ordinary>(luma, asked, one - gain);
+      pixels.gain[side] = gain;
+    }
+  }
+
+  template <bool Ordinary>
   static UNHAZE_INLINE Colours levels_of(const Pixels& pixels, auto term) {
     Colours levels;
 #pragma unroll
@@ -133,11 +149,9 @@ class ApplyRgb {
       for (int c = 0; c < 3; ++c) {
         const V sample = pixels.rgb[c][side], offset = term(kOffsets + c, side);
         if constexpr (Limited) {
-          const V luma = pixels.luma[side], minus_fade = pixels.minus_fade[side];
-          const V minus_gain = times(term(kColourGain, side), minus_fade);
-          const V own = times(V(in_bits<V>(1, 11)) - minus_gain, sample);
-          const V shared = pixels.change[side] + times(minus_gain, luma);
-          levels[c][side] = shifted<4, 0>(minus(plus(own, shared), times(offset, minus_fade)));
+          const V level = plus(times(pixels.gain[side], sample), pixels.shared[side]);
+          levels[c][side] = shifted<4, 0>(Ordinary ? plus(level, offset)
+                                                   : minus(level, times(offset, pixels.minus_fade[side])));
         } else {
           levels[c][side] = shifted<4, 0>(plus(times(term(kGains + c, side), sample), offset));
         }

@@ -68,7 +68,7 @@ class ApplyYuv {
   void set_terms(const unhaze_frame& frame) {
     const float strength = maps_.strength;
     if constexpr (Limited) {
-      luma_.terms[kGain] = {.bits = 11, .gain = {1}, .luma_gain = 1};
+      luma_.terms[kGain] = {.bits = 11, .constant = 1, .gain = {1}, .luma_gain = 1};
       (luma_.terms[kOffsets] = term_of(frame, 0, 3, 1)).luma_gain = kMiddle<V> - frame.to_yuv[0][3];
       chroma_.terms[kGain] = {.bits = 11, .most = 2048 * 13, .gain = {strength}};
       for (int i = 1; i < 3; ++i) {
@@ -165,18 +165,23 @@ class ApplyYuv {
       const int lane = samples.x / 2;
       samples.fetch(earlier);
       Pair<V> pair = samples.read(from);
+      const auto correct = [&]<bool Ordinary>() __attribute__((always_inline)) {
 #pragma unroll
-      for (int side = 0; side < 2; ++side) {
-        const V luma = pair[side], gain = terms.at(kGain, lane, side);
-        if constexpr (Limited) {
-          const V change =
-              limits.change(shifted<8, 7>(luma), plus(times(gain, luma), terms.at(kOffsets, lane, side)));
-          pair[side] = shifted<6, 0>(shifted<8, 6>(luma) + V(in_bits<V>(kToLevel<V>, 6)) + change);
-        } else {
-          const V own = times(gain, shifted<8, 7>(luma) + V(in_bits<V>(kMiddle<V>, 7)));
-          pair[side] = shifted<4, 0>(plus(own, a_quarter_towards(near[side] + lane, far[side] + lane)));
+        for (int side = 0; side < 2; ++side) {
+          const V luma = pair[side], gain = terms.at(kGain, lane, side);
+          if constexpr (Limited) {
+            const V asked = plus(times(gain, luma), terms.at(kOffsets, lane, side));
+            pair[side] = shifted<4, 0>(limits.template changed<Ordinary>(luma, asked, in_bits<V>(1, 11)));
+          } else {
+            const V own = times(gain, shifted<8, 7>(luma) + V(in_bits<V>(kMiddle<V>, 7)));
+            pair[side] = shifted<4, 0>(plus(own, a_quarter_towards(near[side] + lane, far[side] + lane)));
+          }
         }
-      }
+      };
+      if (Limited && limits.are_ordinary(xsimd::min(pair[0], pair[1]), xsimd::max(pair[0], pair[1])))
+        correct.template operator()<true>();
+      else
+        correct.template operator()<false>();
       samples.write(to, pair);
     });
   }

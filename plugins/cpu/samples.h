@@ -5,6 +5,10 @@
 #pragma once
 
 #include "frames.h"
+#if defined(__AVX2__) && !defined(__AVX512BW__)
+#define UNHAZE_PACKED_AVX2
+#include "packed_avx2.h"
+#endif
 
 namespace unhaze {
 
@@ -188,9 +192,15 @@ struct Samples {
       unhaze::write<T, Whole>(row, x / 2, count / 2, to_levels(levels, peak));
   }
 
-  // Of a row with three channels in turn. Compilers know these shuffles, and have short forms of them.
+  // Of a row with three channels in turn. Compilers know these shuffles, and mostly have short forms.
   UNHAZE_INLINE std::array<Pair<V>, 3> read_packed(const uint8_t* row) const {
     prefetch(row + 3 * x * sizeof(T), 3 * kCount);
+#ifdef UNHAZE_PACKED_AVX2
+    if constexpr (kFixed<V> && Whole) {
+      const auto six = avx2::read_pairs(row + 3 * x);
+      return {{{six[0], six[3]}, {six[1], six[4]}, {six[2], six[5]}}};
+    }
+#endif
     Vector<T, 3 * kCount> all;
     Stretch<T, 3 * kCount, Whole>::read(row, 3 * x, 3 * count, all);
     return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
@@ -202,6 +212,12 @@ struct Samples {
 
   UNHAZE_INLINE void write_packed(uint8_t* row, const std::array<Pair<V>, 3>& levels) const {
     prefetch(row + 3 * x * sizeof(T), 3 * kCount);
+#ifdef UNHAZE_PACKED_AVX2
+    if constexpr (kFixed<V> && Whole) {
+      const auto& [a, b, c] = levels;
+      return avx2::write_pairs(row + 3 * x, {a[0], b[0], c[0], a[1], b[1], c[1]});
+    }
+#endif
     Stored parts[3];
     for (int c = 0; c < 3; ++c) join(levels[c], parts[c]);
     [&]<int... I, int... J>(std::integer_sequence<int, I...>,

@@ -54,7 +54,7 @@ class PlaneShrinker {
 
  private:
   static constexpr int kStep = kWholePixels<Channels>;
-  static constexpr int kAhead = 4096;  // bytes, at the least
+  static constexpr int kAhead = 8192;  // bytes, at the least
 
   // For each of a vector's worth of cells, a vector whose lanes add up to its channels.
   UNHAZE_INLINE std::array<Floats, kLanes> sums_across(int first) const {

@@ -157,7 +157,7 @@ def test_gains_around_the_end_of_fixed_point(steps, strongest, pivot):
         assert_within_a_level(steps.apply(maps, frame), REFERENCE.apply(maps, frame))
 
 
-@pytest.mark.parametrize("strongest", [8, 12.9, 13.1, 15.9, 16.1, 40])
+@pytest.mark.parametrize("strongest", [8, 10.9, 11.1, 12.9, 13.1, 14.9, 15.1, 16.1, 40])
 @pytest.mark.parametrize("layout", [Layout.I420, Layout.BGR8], ids=lambda layout: layout.name)
 def test_faint_detail_under_the_airlight_heads_strongest_gains(steps, layout, strongest):
     """Noise would meet the limits nearly everywhere, and they would hide the gain's errors."""
@@ -167,6 +167,19 @@ def test_faint_detail_under_the_airlight_heads_strongest_gains(steps, layout, st
             plane[...] = middle - 12 + plane % 25
         maps = airlight_maps(6, 5, strongest, pivot=level / 255, tone=tone)
         assert_within_a_level(steps.apply(maps, frame, strength), REFERENCE.apply(maps, frame, strength))
+
+
+@pytest.mark.parametrize("pivot", [-0.1, 0.5, 1.1])
+@pytest.mark.parametrize("speck", [None, 0, 1], ids=["even", "a black speck", "a white speck"])
+def test_every_level_on_either_side_of_the_kernels_short_cut(steps, layout, pivot, speck):
+    """It is for stretches with nothing near white or under black, which noise does not have."""
+    frame = noise(layout, 128, 1024 if layout in (Layout.BGR8, Layout.BGR16, Layout.RGB8) else 512)
+    first, peak = frame.planes[0], frame.peak
+    first.T[...] = (np.arange(1024) // 4 * peak // 255 + first.T % 3).clip(0, peak)
+    if speck is not None:
+        first[1::5, 21::67] = speck * peak
+    maps = airlight_maps(6, 5, pivot=pivot)
+    assert_within_a_level(steps.apply(maps, frame), REFERENCE.apply(maps, frame))
 
 
 def test_no_maps_and_no_strength_change_nothing(steps, layout, make_maps):
@@ -249,7 +262,7 @@ def test_no_step_passes_its_workspace_or_reads_what_was_there(steps, layout, mak
         steps._library.call(name, *leading, *others, workspace)
 
     expected = results()
-    monkeypatch.setattr(steps, "_call", call)
+    monkeypatch.setattr(steps._library, "run", call)
     assert all(map(np.array_equal, results(), expected))
 
 

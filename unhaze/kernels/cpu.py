@@ -4,6 +4,8 @@ import os
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from unhaze.base.errors import InputError
 from unhaze.kernels import installed_folder
 from unhaze.kernels.library import Library
@@ -20,6 +22,10 @@ class CpuLibrary(Library):
     def __init__(self, folder: Path, instruction_set: str) -> None:
         super().__init__(folder, _file(instruction_set))
         self.instruction_set = instruction_set
+
+    def run(self, name: str, leading: tuple[object, ...], *others: object) -> None:
+        """`call`, with the workspace that the leading arguments need."""
+        self.call(name, *leading, *others, np.empty(self.workspace_size(name, *leading), np.uint8))
 
     def usable_sets(self) -> list[str]:
         return self._function("cpu_instruction_sets")().decode().split()

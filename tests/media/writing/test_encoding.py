@@ -26,6 +26,7 @@ def test_a_frame_in_one_block_is_encoded_as_its_copy_is(size):
     block = np.concatenate([plane.ravel() for plane in apart.planes])
     y, u, v = (joined := apart.in_block(block)).planes
     assert as_block(joined.planes) is block
+    assert as_block(apart.empty_like().planes).ctypes.data % 64 == 0
     assert encoded(joined) == encoded(apart)
     for other in (apart.planes, (y, v, u), (y[::-1], u, v), (y, u, v.copy()), (y[2:], u[1:], v[1:])):
         assert as_block(other) is None

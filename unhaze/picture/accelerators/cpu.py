@@ -91,7 +91,9 @@ class VectorSteps:
         if hazy.shape != output.shape:
             raise ValueError(f"the network turned {hazy.shape} into {output.shape}")
         gain, offset = np.empty((2, 1, *hazy.shape[1:]), np.float32)
-        self._call("cpu_fit", (*hazy.shape[2:], radius), eps, _floats(hazy), _floats(output), gain, offset)
+        self._library.run(
+            "cpu_fit", (*hazy.shape[2:], radius), eps, _floats(hazy), _floats(output), gain, offset
+        )
         return Maps(gain, offset)
 
     def apply(
@@ -117,7 +119,7 @@ class VectorSteps:
 
     def _resize(self, name: str, source: FrameStruct, size: Size) -> Array:
         picture = np.empty((1, 3, size.height, size.width), np.float32)
-        self._call(name, (size.height, size.width, source), picture)
+        self._library.run(name, (size.height, size.width, source), picture)
         return picture
 
     def _apply(
@@ -133,7 +135,7 @@ class VectorSteps:
 
         def write(comparison: ComparisonStruct | None) -> None:
             planes = planes_of(maps)
-            self._call(
+            self._library.run(
                 "cpu_apply",
                 (maps_struct(maps, planes.ctypes.data, strength), source, comparison),
                 target,
@@ -144,10 +146,6 @@ class VectorSteps:
             filter(VectorDenoiser(self._library, write), picture, picture.size)
         else:
             write(None)
-
-    def _call(self, name: str, leading: tuple[object, ...], *others: object) -> None:
-        workspace = np.empty(self._library.workspace_size(name, *leading), np.uint8)
-        self._library.call(name, *leading, *others, workspace)
 
 
 def cpu_steps() -> VectorSteps | NumpySteps:

@@ -8,11 +8,12 @@ import numpy as np
 
 from unhaze.base.info import Size
 from unhaze.kernels import Library
+from unhaze.kernels.cpu import CpuLibrary
 from unhaze.kernels.device import Device, Stream
 from unhaze.picture.accelerators.device_frames import DeviceFrame
 from unhaze.picture.arrays import Array
 from unhaze.picture.denoise import Denoiser
-from unhaze.picture.frames.frame import Plane
+from unhaze.picture.frames.frame import Plane, aligned_like
 
 
 class Planes(NamedTuple):
@@ -70,7 +71,10 @@ class PlaneDenoiser(Denoiser):
     """
 
     def keep(self, picture: Planes) -> Planes:
-        return Planes([plane.copy() for plane in picture.arrays], picture.peak)
+        copies = [*map(aligned_like, picture.arrays)]
+        for copy, plane in zip(copies, picture.arrays, strict=True):
+            copy[...] = plane
+        return Planes(copies, picture.peak)
 
     def compare(self, picture: Planes, before: Planes, block: Size) -> tuple[Array, Array]:
         now, earlier = (
@@ -98,7 +102,7 @@ class PlaneDenoiser(Denoiser):
 class VectorDenoiser(PlaneDenoiser):
     """For a picture that is yet to be written. `write` does that, and makes a comparison on the way."""
 
-    def __init__(self, library: Library, write: Callable[[ComparisonStruct | None], None]) -> None:
+    def __init__(self, library: CpuLibrary, write: Callable[[ComparisonStruct | None], None]) -> None:
         self._library, self._write = library, write
 
     def keep(self, picture: Planes) -> Planes:
@@ -113,9 +117,9 @@ class VectorDenoiser(PlaneDenoiser):
         return _means(sums, planes, picture.peak)
 
     def _hold(self, picture: Planes, before: Planes, index: int, block: Size, blocks: Array) -> None:
+        address = blocks.ctypes.data
         planes = _struct(picture, before, index, block)
-        workspace = np.empty(self._library.workspace_size("cpu_hold_still", planes), np.uint8)
-        self._library.call("cpu_hold_still", planes, *blocks, workspace)
+        self._library.run("cpu_hold_still", (planes,), address, address + blocks.nbytes // 2)
 
 
 class GpuDenoiser(Denoiser):

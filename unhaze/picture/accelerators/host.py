@@ -26,11 +26,12 @@ class FramePixels(Pixels):
 
     def __init__(self, frame: Frame, apply_frame: ApplyFrame | None = None) -> None:
         self.frame, self.xp, self.size = frame, NUMPY, frame.size
-        self._apply_frame = apply_frame or cpu_steps().apply
+        self._steps = cpu_steps()
+        self._apply_frame = apply_frame or self._steps.apply
 
     @cached_property
     def samples(self) -> Array:
-        return cpu_steps().sample(self.frame, sample_grid(self.size))
+        return self._steps.sample(self.frame, sample_grid(self.size))
 
     @cached_property
     def levels(self) -> Array:
@@ -47,7 +48,7 @@ class FramePixels(Pixels):
         return weighted_planes(cv2.split(first), [share / frame.peak for share in shares])
 
     def shrink(self, size: Size, window: Window) -> Array:
-        return cpu_steps().shrink(self.crop(window), size)
+        return self._steps.shrink(self.crop(window), size)
 
     def as_displayed(self, small: Array) -> Array:
         if not is_hdr(self.frame):
@@ -83,7 +84,7 @@ class FramePixels(Pixels):
         """The maps know nothing above white, so a lamp keeps what it has beyond that, and no more."""
         picture, white = to_gamma(frame), white_of(frame)
         stretched = cv2.addWeighted(picture, 1 / white, picture, 0, 0)
-        (after,) = cpu_steps().apply(maps, Frame((stretched,)), strength, filter).planes
+        (after,) = self._steps.apply(maps, Frame((stretched,)), strength, filter).planes
         picture -= np.minimum(picture, np.uint16(white * 65535))
         return from_gamma(cv2.addWeighted(after, white, picture, 1, 0), frame)
 

@@ -12,7 +12,7 @@ from unhaze.picture.accelerators.windows import cropped, restore_covered
 from unhaze.picture.arrays import NUMPY, Array, Window, edges_of
 from unhaze.picture.colour import LUMA
 from unhaze.picture.denoise import NoiseFilter
-from unhaze.picture.frames.frame import Plane
+from unhaze.picture.frames.frame import Plane, aligned_like
 from unhaze.picture.pixels import Pixels, sample_grid
 from unhaze.picture.smoothing import Effect
 
@@ -43,7 +43,7 @@ class PlanarPixels(Pixels):
         return self._averages[key]
 
     def apply(self, effect: Effect, window: Window, covered: Array, filter: NoiseFilter | None) -> Plane:
-        result = np.empty(self._planes.shape, self._planes.dtype)
+        result = aligned_like(self._planes)
         rgb = list(result[self._order])
         source, target = cropped(self._rgb, window), cropped(rgb, window)
         self._steps.apply_planes(effect.maps, source, target, effect.strength.item(), filter)

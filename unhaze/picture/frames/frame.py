@@ -29,6 +29,7 @@ _LUMA_SHARES = {
     9: (0.2627, 0.0593),
     10: (0.2627, 0.0593),
 }
+_CACHE_LINE = 64  # bytes
 
 
 class Layout(IntEnum):
@@ -121,7 +122,9 @@ class Frame:
 
     def empty_like(self) -> "Frame":
         """With new planes, to be filled before it is shared. They follow each other in one block."""
-        return self.in_block(np.empty(sum(plane.size for plane in self.planes), self.planes[0].dtype))
+        if not self.is_yuv:
+            return self.with_planes(aligned_like(self.planes[0]))
+        return self.in_block(_aligned(sum(plane.size for plane in self.planes), self.planes[0].dtype))
 
     def in_block(self, block: Plane) -> "Frame":
         """With planes that are consecutive views of a flat array."""
@@ -167,6 +170,17 @@ def _yuv_to_rgb(matrix: int, full_range: bool, step: int) -> Floats:
     affine = np.linalg.inv(_rgb_to_yuv(matrix, full_range, step))
     affine.flags.writeable = False
     return affine
+
+
+def aligned_like(plane: Plane) -> Plane:
+    """An empty one that starts on a line of the cache, so that no vector lies across two."""
+    return _aligned(plane.size, plane.dtype).reshape(plane.shape)
+
+
+def _aligned(count: int, dtype: np.dtype[Any]) -> Plane:
+    memory = np.empty(count * dtype.itemsize + _CACHE_LINE, np.uint8)
+    # Through `data`, the result is the `base` of its own views, as `as_block` needs.
+    return np.frombuffer(memory.data, dtype, count, -memory.ctypes.data % _CACHE_LINE)
 
 
 def as_block(planes: tuple[Plane, ...]) -> Plane | None:
