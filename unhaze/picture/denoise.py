@@ -77,10 +77,11 @@ class NoiseFilter:
         if before and min(map(int, size)) >= int(side):
             shift, spread = denoiser.compare(picture, before.picture, block := Size(side, side))
             xp, (maps, strength) = namespace(shift), self._effect
-            gain = xp.enlarge((maps.contrast() - 1) * strength + 1, size_of(shift))
+            gain = xp.enlarge(maps.contrast() * strength + (1 - strength), size_of(shift))
             weight, limit, moving = _weigh(shift, spread, gain, before.moving)
             self.after = Memory(
-                denoiser.hold(picture, before.picture, weight * self._usable, limit, block), moving
+                denoiser.hold(picture, before.picture, weight * xp.asarray(self._usable), limit, block),
+                moving,
             )
         else:
             self.after = Memory(denoiser.keep(picture))
@@ -95,7 +96,9 @@ def _weigh(shift: Array, spread: Array, gain: Array, moved: Array) -> tuple[Arra
     shift = shift * (moved * WARY + 1)
 
     def moves(usual_shift: Array, usual_spread: Array) -> Array:
-        return xp.maximum(ramp(shift / usual_shift, *SHIFTED), ramp(spread / usual_spread, *SPREAD))
+        return xp.clip(
+            xp.maximum(_past(shift, usual_shift, *SHIFTED), _past(spread, usual_spread, *SPREAD)), 0, 1
+        )
 
     own = moves(usual_shift, usual_spread)
     panning = xp.maximum(ramp(usual_shift, *MOST_SHIFT), ramp(usual_spread, *MOST_SPREAD))
@@ -104,12 +107,17 @@ def _weigh(shift: Array, spread: Array, gain: Array, moved: Array) -> tuple[Arra
     usual_spread = usual_spread - xp.maximum(usual_spread - PANNING_SPREAD, 0) * panning
     moving = xp.dilate(choose(panning > 0, lambda: moves(usual_shift, usual_spread), lambda: own), 1, 1, 1, 1)
     # The square of the gain would leave the input's own noise, were that not alike from frame to frame.
-    weight = xp.minimum(1 - 2 / (gain * gain * gain + 1), MOST_WEIGHT)
-    return weight * (1 - moving), usual_spread * HELD / to_input, moving * (1 - panning)
+    weight = xp.clip(1 - 2 / (gain * gain * gain + 1), 0.0, MOST_WEIGHT)
+    return weight * (1 - moving), gain * (usual_spread * (HELD / 255)), moving * (1 - panning)
+
+
+def _past(values: Array, unit: Array, start: float, end: float) -> Array:
+    """The `ramp` of values in that unit, before it is clipped."""
+    return values / (unit * (end - start)) - start / (end - start)
 
 
 def _typical(values: Array) -> Array:
     """A mean that what moves cannot raise by much."""
     xp = namespace(values)
-    rough = xp.mean(xp.minimum(values, MOST_SPREAD[1] * 2), PICTURE)
+    rough = xp.mean(xp.clip(values, 0.0, MOST_SPREAD[1] * 2), PICTURE)
     return xp.maximum(xp.mean(xp.minimum(values, rough * 2), PICTURE), LEAST_NOISE)

@@ -126,8 +126,13 @@ def _found_more(old: Maps, new: Maps, like: Array) -> Array:
 def is_cut(before: Array, after: Array) -> Array:
     """Whether most of a thumbnail differs by more than motion explains. The threshold falls with contrast."""
     xp, change = namespace(after), abs(after - before)
-    contrast = xp.minimum(*(xp.mean(abs(one - xp.mean(one, PIXELS)), PICTURE) for one in (before, after)))
-    return (xp.mean(change, PICTURE) > contrast * 0.35 + 0.015) & (xp.share(change > NOISE) > EVERYWHERE[0])
+    most = xp.share(change > NOISE) > EVERYWHERE[0]
+
+    def by_much() -> Array:
+        contrast = xp.minimum(*(xp.mean(abs(one - xp.mean(one, PIXELS)), PICTURE) for one in (before, after)))
+        return xp.mean(change, PICTURE) > contrast * 0.35 + 0.015
+
+    return choose(most, by_much, lambda: most)
 
 
 def ramp(values: Array, start: float, end: float) -> Array:

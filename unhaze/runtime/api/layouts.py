@@ -1,5 +1,6 @@
 """Telling what an array's or a tensor's axes are from its shape, without ever guessing."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from unhaze.base.errors import InputError
@@ -13,6 +14,7 @@ class Axes(NamedTuple):
     channels: int | None  # which of a picture's axes holds them: 0, -1 or none
 
 
+@lru_cache(maxsize=64)
 def find_axes(shape: tuple[int, ...], format: Format, *, tensor: bool) -> Axes:
     """An array has its channels last. A tensor has them first, or last if that is its only reading."""
     thing = f"{'a tensor' if tensor else 'an array'} of shape {shape}"

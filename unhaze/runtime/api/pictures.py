@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from unhaze.base.errors import InputError
@@ -38,8 +37,7 @@ class HostPicture(Picture):
         self._array, self._format, self._wrap = array, format, wrap
 
     def observed(self, dehazer: StreamDehazer, time: float) -> AnalysedFrame:
-        self._frame = replace(self._frame, time=time)
-        return dehazer.observe(self._frame)
+        return dehazer.observe(self._frame, time)
 
     def result(self, rendered: Frame) -> Any:
         return self._wrap(self._array.copy() if rendered is self._frame else to_array(rendered, self._format))

@@ -132,10 +132,11 @@ class StreamDehazer:
         with self._lock:
             self.state = State(self.state.scene + 1)
 
-    def observe(self, frame: Frame) -> AnalysedFrame:
+    def observe(self, frame: Frame, time: float | None = None) -> AnalysedFrame:
+        """`time` stands in for the frame's own."""
         pixels = FramePixels(frame, self.corrector.apply)
         self.prepare(pixels, frame)
-        return self.observe_pixels(pixels, frame.time, frame)
+        return self.observe_pixels(pixels, frame.time if time is None else time, frame)
 
     def prepare(self, pixels: Pixels, frame: Frame) -> None:
         """Begin a scene if the regions or the format have changed. Of `frame`, only the format is read."""
