@@ -18,6 +18,9 @@ class ApplyRgb {
   template <typename T, bool Packed>
   bool run(const unhaze_formula& formula, const unhaze_frame& source, const unhaze_frame& target,
            Comparer comparer) {
+    // A row of terms fills the first cache, so this many rows of pixels share each reading of it. Planes are
+    // three times as many streams of addresses.
+    constexpr int kRows = Packed ? 4 : 2;
     const Format format = kFormats[source.layout];
     const Limits<V, !std::is_integral_v<T>> limits(maps_, formula, 0, format.peak);
     V weights[3];
@@ -89,8 +92,6 @@ class ApplyRgb {
 
  private:
   using Terms = Enlarged<V, 6, 2>;
-  // A row of terms fills the first cache, so this many rows of pixels share each reading of it.
-  static constexpr int kRows = 4;
 
   using Colours = std::array<Pair<V>, 3>;
   struct Pixels {

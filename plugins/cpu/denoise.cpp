@@ -1,13 +1,11 @@
-// The second step of noise reduction. 8-bit samples stay bytes as far as they can, for the most lanes.
+// The second step of noise reduction. Samples keep their own type as far as they can, for the most lanes.
 #include "samples.h"
 #include "unhaze_denoise.h"
 
 namespace unhaze {
 namespace {
 
-using Pairs = xsimd::batch<uint16_t>;  // of bytes, which lie in the same block
-
-// Of a weight of whole levels. Its product with a deep sample must fit 32 bits.
+// Of a weight of whole levels.
 constexpr int kWeightBits = 15;
 // It is rounded to this many steps. Finer ones let a little more of the noise through.
 constexpr int kWeightSteps = 128;
@@ -34,41 +32,54 @@ struct Holds {
   W *lower, *upper;  // halves of twice the limit, rounded each way so that half a level is kept
 };
 
-void hold_row(uint8_t* now, uint8_t* before, int width, Holds<uint16_t> holds) {
-  along_row<Bytes::size>(0, width, [=]<bool Whole>(size_t x, int count) {
-    __builtin_prefetch(now + x + kAhead);
-    __builtin_prefetch(before + x + kAhead);
-    const Bytes a = read<uint8_t, Whole, Bytes>(now, x, count),
-                b = read<uint8_t, Whole, Bytes>(before, x, count);
-    const Bytes rise = xsimd::ssub(a, b), fall = xsimd::ssub(b, a);  // One of them is 0.
-    const auto bytes = [&](const uint16_t* row) {
-      return xsimd::bitwise_cast<uint8_t>(Pairs::load_unaligned(row + x / 2));
-    };
-    const Bytes size = rise | fall;
-    const Shorts weight = xsimd::bitwise_cast<int16_t>(Pairs::load_unaligned(holds.weights + x / 2));
-    // Where things move, that spares writing the picture again.
-    if (xsimd::all(weight == Shorts(0))) return write<uint8_t, Whole>(before, x, count, a);
-    const auto reach = xsimd::bitwise_cast<uint16_t>(
-        xsimd::ssub(xsimd::min(size, bytes(holds.lower)), xsimd::ssub(size, bytes(holds.upper))));
-    const auto share = [&](Pairs of) { return times(xsimd::bitwise_cast<int16_t>(of), weight); };
-    const auto back = xsimd::bitwise_cast<uint8_t>(share(reach & 255) | share(reach >> 8) << 8);
-    const Bytes held = a - xsimd::min(back, rise) + xsimd::min(back, fall);
-    write<uint8_t, Whole>(now, x, count, held);
-    write<uint8_t, Whole>(before, x, count, held);
-  });
+// That share of each sample, to the nearest level.
+UNHAZE_INLINE Bytes share_of(Bytes samples, Shorts weight) {
+  const auto pairs = xsimd::bitwise_cast<uint16_t>(samples);  // which lie in the same block
+  const auto share = [&](auto of) { return times(xsimd::bitwise_cast<int16_t>(of), weight); };
+  return xsimd::bitwise_cast<uint8_t>(share(pairs & 255) | share(pairs >> 8) << 8);
+}
+
+UNHAZE_INLINE auto share_of(xsimd::batch<uint16_t> samples, Shorts weight) {
+  // As a signed number, one with its top bit set is 65536 too little.
+  const Shorts signed_samples = xsimd::bitwise_cast<int16_t>(samples);
+  return xsimd::bitwise_cast<uint16_t>(times(signed_samples, weight) +
+                                       ((signed_samples >> 15) & (weight + weight)));
+}
+
+UNHAZE_INLINE Floats share_of(Floats samples, Floats weight) { return samples * weight; }
+
+// A difference that stops at 0.
+template <typename Batch>
+UNHAZE_INLINE Batch excess(Batch a, Batch b) {
+  if constexpr (std::is_same_v<Batch, Floats>)
+    return xsimd::max(a - b, Floats(0));
+  else
+    return xsimd::ssub(a, b);
 }
 
 template <typename T, typename W>
-void hold_row(T* __restrict now, T* __restrict before, int width, Holds<W> holds) {
-  for (int x = 0; x < width; ++x) {
-    const W change = W(now[x]) - W(before[x]), size = std::max<W>(change, -change);
-    W back = std::min(size, std::max<W>(holds.lower[x] + holds.upper[x] - size, 0)) * holds.weights[x];
-    if constexpr (std::is_integral_v<T>) back = (back + (1 << (kWeightBits - 1))) >> kWeightBits;
-    before[x] = now[x] -= change < 0 ? -back : back;
-  }
+void hold_row(uint8_t* now, uint8_t* before, int width, Holds<W> holds) {
+  using Batch = xsimd::batch<T>;
+  using Weights = std::conditional_t<std::is_integral_v<T>, Shorts, Floats>;
+  along_row<Batch::size>(0, width, [=]<bool Whole>(size_t x, int count) {
+    __builtin_prefetch(now + x * sizeof(T) + kAhead);
+    __builtin_prefetch(before + x * sizeof(T) + kAhead);
+    const auto own = [&](const W* row) { return Batch::load_unaligned(reinterpret_cast<const T*>(row) + x); };
+    const Batch a = read<T, Whole, Batch>(now, x, count), b = read<T, Whole, Batch>(before, x, count);
+    const Weights weight = xsimd::bitwise_cast<typename Weights::value_type>(own(holds.weights));
+    // Where things move, that spares writing the picture again.
+    if (xsimd::all(weight == Weights(0))) return write<T, Whole>(before, x, count, a);
+    const Batch rise = excess(a, b), fall = excess(b, a);  // One of them is 0.
+    const Batch size = rise | fall;
+    const Batch back =
+        share_of(excess(xsimd::min(size, own(holds.lower)), excess(size, own(holds.upper))), weight);
+    const Batch held = a - xsimd::min(back, rise) + xsimd::min(back, fall);
+    write<T, Whole>(now, x, count, held);
+    write<T, Whole>(before, x, count, held);
+  });
 }
 
-template <typename T, typename W = std::conditional_t<sizeof(T) == 1, uint16_t, Wide<T>>>
+template <typename T, typename W = std::conditional_t<std::is_integral_v<T>, uint16_t, float>>
 void hold(const unhaze_planes p, Rows rows, const float* weight, const float* limit) {
   using Batch = xsimd::batch<W>;
   constexpr bool kWhole = std::is_integral_v<T>;
@@ -87,8 +98,9 @@ void hold(const unhaze_planes p, Rows rows, const float* weight, const float* li
         constexpr int kOne = 1 << kWeightBits;
         const int rounded = int(*weight * kWeightSteps + 0.5f) * (kOne / kWeightSteps);
         blocks.weights[column] = kWhole ? std::min(rounded, kOne - 1) : *weight;
-        const W end = kWhole ? 2 * std::min<float>(*limit, std::numeric_limits<T>::max()) + 0.5f : 2 * *limit;
-        const W lower = end / 2, both = kShared == 2 ? 0x101 : 1;
+        const Wide<T> end =
+            kWhole ? 2 * std::min<float>(*limit, std::numeric_limits<T>::max()) + 0.5f : 2 * *limit;
+        const Wide<T> lower = end / 2, both = kShared == 2 ? 0x101 : 1;
         blocks.lower[column] = lower * both;
         blocks.upper[column] = (end - lower) * both;
       }
@@ -99,7 +111,8 @@ void hold(const unhaze_planes p, Rows rows, const float* weight, const float* li
       }
       for (int x = columns * each; x * kShared < p.width; x += Batch::size) spread_out(columns - 1, x);
     }
-    hold_row(row_at<T>(p.now, p.pitch, y), row_at<T>(p.before, p.before_pitch, y), p.width, holds);
+    hold_row<T>(row_at<uint8_t>(p.now, p.pitch, y), row_at<uint8_t>(p.before, p.before_pitch, y), p.width,
+                holds);
   }
 }
 

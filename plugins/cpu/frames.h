@@ -22,7 +22,7 @@ constexpr Format kFormats[] = {{255}, {255}, {255, true}, {65535, true}, {255}, 
 
 using Bytes = xsimd::batch<uint8_t>;
 
-// Holds a deep sample's change, its sum over a block, and its product with a weight.
+// Holds a deep sample's change, and its sum over a block.
 template <typename T>
 using Wide = std::conditional_t<std::is_integral_v<T>, int32_t, float>;
 

@@ -36,13 +36,6 @@ UNHAZE_INLINE Shorts plus(Shorts a, Shorts b) { return xsimd::sadd(a, b); }
 UNHAZE_INLINE Floats minus(Floats a, Floats b) { return a - b; }
 UNHAZE_INLINE Shorts minus(Shorts a, Shorts b) { return xsimd::ssub(a, b); }
 
-// A difference that stops at 0, of two numbers that are not negative.
-UNHAZE_INLINE Floats excess(Floats a, Floats b) { return xsimd::max(a - b, Floats(0)); }
-UNHAZE_INLINE Shorts excess(Shorts a, Shorts b) {
-  return xsimd::bitwise_cast<int16_t>(
-      xsimd::ssub(xsimd::bitwise_cast<uint16_t>(a), xsimd::bitwise_cast<uint16_t>(b)));
-}
-
 // The same number, from Q`From` to Q`To`.
 template <int From, int To, typename V>
 UNHAZE_INLINE V shifted(V value) {
@@ -158,6 +151,7 @@ struct Samples {
   }
 
   UNHAZE_INLINE void write(uint8_t* row, Pair<V> levels) const {
+    prefetch(row + x * sizeof(T), kCount);
     Stored samples;
     join(levels, samples);
     Stretch<T, kCount, Whole>::write(row, x, count, samples);
