@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from unhaze.base.catalog import ModelFile
-from unhaze.base.info import Size
+from unhaze.base.documents import parse_json
+from unhaze.base.info import ModelInfo, Size
 from unhaze.export.graph_cache import cached_graph
 
 if TYPE_CHECKING:
@@ -15,14 +16,26 @@ if TYPE_CHECKING:
 _EXTERNAL_DATA = b"\n\x08location"
 
 
-def runnable_graph(model: ModelProto | ModelFile, *, fused: bool, size: Size | None = None) -> bytes:
+class Runnable(NamedTuple):
+    graph: bytes
+    info: ModelInfo
+
+
+def runnable_graph(model: ModelProto | ModelFile, *, fused: bool, size: Size | None = None) -> Runnable:
     """The portable form, or with `fused` the one for our CPU operators. `size` is for a file."""
+    info, _, graph = _line_and_graph(model, fused, size).partition(b"\n")
+    return Runnable(graph, parse_json(ModelInfo, info.decode(), "the graph"))
+
+
+def _line_and_graph(model: ModelProto | ModelFile, fused: bool, size: Size | None) -> bytes:
+    """The line is the graph's info, as JSON."""
 
     def make() -> bytes:
-        from unhaze.export.graphs import lower, lower_for_cpu, make_graph, maps_alone
+        from unhaze.export.graphs import lower, lower_for_cpu, make_graph, maps_alone, read_info
 
         proto = maps_alone(make_graph(model.name, size=size)) if isinstance(model, ModelFile) else model
-        return serialise(lower_for_cpu(proto) if fused else lower(proto, "portable"))
+        proto = lower_for_cpu(proto) if fused else lower(proto, "portable")
+        return f"{read_info(proto).model_dump_json(exclude_none=True)}\n".encode() + serialise(proto)
 
     if not (isinstance(model, ModelFile) and model.paths):
         return make()

@@ -132,6 +132,7 @@ def test_the_cache_follows_each_module_whose_lines_a_network_runs(tmp_path, monk
     assert Path("picture/formula.py") in sources
     monkeypatch.setenv("UNHAZE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(graph_cache, "PACKAGE", tmp_path)
+    graph_cache.cached_graph(b"", lambda: b"stale")
     for source in sources:
         (tmp_path / source).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / source).write_bytes(changed := bytes(source))

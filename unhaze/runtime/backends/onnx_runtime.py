@@ -10,9 +10,8 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from unhaze.base.catalog import ModelFile
-from unhaze.base.documents import parse_json
 from unhaze.base.errors import UnhazeError
-from unhaze.base.info import METADATA_KEY, ModelInfo, Size
+from unhaze.base.info import GraphInfo, Size
 from unhaze.export.ports import FUSED_KEY
 from unhaze.export.runnable import runnable_graph, serialise
 from unhaze.kernels import cpu
@@ -111,13 +110,13 @@ class OnnxRuntimeBackend(GraphBackend):
     ) -> None:
         session, operators = None, cpu.load() if tuned else None
         if tuned and has_cuda_provider():
-            session = _open_on_gpu(runnable_graph(model, fused=False, size=size), threads)
+            graph, self.info = runnable_graph(model, fused=False, size=size)
+            session = _open_on_gpu(graph, threads)
         self.on_gpu = session is not None
         if session is None:
-            session = _open_on_cpu(
-                runnable_graph(model, fused=bool(operators), size=size), threads, operators
-            )
-        self.info, metadata = _info_of(session), session.get_modelmeta().custom_metadata_map
+            graph, self.info = runnable_graph(model, fused=bool(operators), size=size)
+            session = open_session(graph, 1 if _is_small(self.graph) else threads, operators=operators)
+        metadata = session.get_modelmeta().custom_metadata_map
         # That of our CPU operators, if the graph runs on any.
         self.instruction_set = operators.instruction_set if operators and FUSED_KEY in metadata else None
         self._session: onnxruntime.InferenceSession | None = session
@@ -141,21 +140,8 @@ class OnnxRuntimeBackend(GraphBackend):
             raise (GpuError(failure.cause) if self.on_gpu else failure) from None
 
 
-def _info_of(session: onnxruntime.InferenceSession) -> ModelInfo:
-    return parse_json(ModelInfo, session.get_modelmeta().custom_metadata_map[METADATA_KEY], "the graph")
-
-
-def _open_on_cpu(
-    graph: bytes, threads: int | None, operators: cpu.CpuLibrary | None
-) -> onnxruntime.InferenceSession:
-    """With one thread, unless the graph turns out to have work for more."""
-    session = open_session(graph, 1, operators=operators)
-    built = _info_of(session).graph
-    is_small = built and built.cells and not built.frame and built.batch * math.prod(built.cells) <= FEW_CELLS
-    if is_small or threads == 1:
-        return session
-    del session
-    return open_session(graph, threads, operators=operators)
+def _is_small(graph: GraphInfo) -> bool:
+    return bool(graph.cells and not graph.frame and graph.batch * math.prod(graph.cells) <= FEW_CELLS)
 
 
 def _open_on_gpu(portable: bytes, threads: int | None) -> onnxruntime.InferenceSession | None:
