@@ -27,6 +27,7 @@ class Limits {
     const float tone = strength * maps.tone / span;
     square_ = number(-tone, 20);
     linear_ = number(strength + tone * (least + most), 12);
+    // Rounding down from sixteenths would take every tie up, so half of one is taken off.
     constant_ = number(kToLevel<V> - kFixed<V> / 32.f - tone * least * most, 4);
     // Luma must stay between black and white.
     fit &= !kFixed<V> || (std::max(formula.toe, formula.shoulder) <= 1 && strength >= 0 && strength <= 1);
@@ -48,6 +49,10 @@ class Limits {
     if (kBeyond) asked = minus(asked, shifted<8, 4>(luma - within));
     const V least = Ordinary ? toe_(within) : xsimd::max(toe_(within), dimmed_(within));
     const V limited = shifted<4, 7>(xsimd::min(xsimd::max(asked, least), shoulder_(within)));
+    if constexpr (!kFixed<V> && !Ordinary) {  // As differences, so that white stays white to the last bit.
+      return strength_ * (limited - within) + square_ * (limited - black_) * (limited - white_) +
+             share * luma;
+    }
     const V toned = times(times(limited, square_) + linear_, limited) + constant_;
     return toned + (kBeyond ? times(share, luma) - times(strength_, within) : times(share - strength_, luma));
   }

@@ -72,16 +72,27 @@ def test_a_whole_frame_graph_a_tensor_and_an_array_agree(build, graph):
     assert [output.name for output in inner.graph.output] == ["clear", "maps"]
 
 
-@pytest.mark.parametrize("size", [Size(640, 362), Size(334, 401), Size(333, 50), Size(16, 16)], ids=str)
+def forks(path):
+    """The `If` nodes that have work on both sides."""
+    branches = (
+        [one.g for one in node.attribute] for node in onnx.load(path).graph.node if node.op_type == "If"
+    )
+    return sum(all("MatMul" in {node.op_type for node in side.node} for side in both) for both in branches)
+
+
+@pytest.mark.parametrize("size", [Size(640, 362), Size(334, 401), Size(333, 90), Size(48, 48)], ids=str)
 def test_each_branch_of_a_graph_for_the_cpu_gives_the_picture_of_one_with_none(build, graph, size):
-    options = "--model", graph, "--size", size, "--io", "uint8"
+    options, (width, height) = ("--model", graph, "--size", size, "--io", "uint8"), size
     forked, straight = build(*options), build(*options, "--tune-for", "gpu", name="straight.onnx")
+    # One corrects the frame, and one shrinks it where cells have whole columns.
+    assert (forks(forked), forks(straight)) == (1 + (width % WORKING.width == 0), 0)
     frames = bare, barred, masked = [foggy(size) for _ in range(3)]
     bare[-4:, -4:] = 255
-    barred[:, : size.width // 8] = masked[size.height // 3 : size.height // 2, 60:160] = 0
+    barred[:, : width // 8] = masked[height // 3 : 2 * height // 3, width // 4 : width // 2] = 0
     for frame in frames:
         (found, haze), (expected, expected_haze) = run_plain(forked, frame), run_plain(straight, frame)
         difference = abs(np.int16(found) - expected)
+        assert frame is bare or not found[0, (frame == 0).all(2)].any()
         assert difference.max() <= 1
         assert difference.mean() < 0.01 < 1 < abs(np.int16(found) - frame).mean()
         assert haze == pytest.approx(expected_haze, abs=1e-5)

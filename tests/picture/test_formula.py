@@ -6,6 +6,9 @@ import torch
 
 import unhaze.model.arrays  # noqa: F401
 from tests.picture.made_maps import airlight_maps
+from unhaze.kernels import cpu
+from unhaze.picture.accelerators.cpu import VectorSteps
+from unhaze.picture.apply import apply
 from unhaze.picture.formula import Terms, change_of, terms_of
 
 SIDE = 64
@@ -65,3 +68,15 @@ def test_no_strength_leaves_every_bit(form):
     rgb = pixels(0, 1)
     line = form(terms_of(airlight_maps(SIDE, SIDE), 0.0), rgb)
     np.testing.assert_array_equal(line.result(rgb), rgb)
+
+
+@pytest.mark.parametrize("pivot", [-0.2, 0.6, 1.3])
+def test_white_stays_white_to_the_last_bit(pivot):
+    """Or `(255 * picture).astype(np.uint8)` would make it 254."""
+    white = np.ones((1, 3, SIDE, SIDE), np.float32)
+    for tone in np.linspace(-0.8, 0.8, 9):
+        maps = airlight_maps(6, 5, pivot=pivot, tone=tone)
+        assert (apply(maps, white, 0.9) == 1).all()
+        for library in cpu.libraries().values():
+            VectorSteps(library).apply_planes(maps, list(white[0]), list(found := white[0] * 0), 0.9)
+            assert (found == 1).all()

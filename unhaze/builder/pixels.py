@@ -14,7 +14,7 @@ from unhaze.picture.apply import enlarged
 from unhaze.picture.arrays import Array, Window, size_of
 from unhaze.picture.colour import LUMA
 from unhaze.picture.denoise import Denoiser, NoiseFilter
-from unhaze.picture.formula import Terms, terms_of
+from unhaze.picture.formula import Line, Terms, terms_of
 from unhaze.picture.pixels import Pixels, centres, sample_grid
 from unhaze.picture.smoothing import Effect
 from unhaze.picture.yuv import Yuv, YuvPixels
@@ -34,7 +34,7 @@ def pixels_of(hazy: Value, frame: FrameInfo) -> Pixels:
 
 class _Floats(Pixels):
     xp: GraphArrays
-    _white, _line = 1, staticmethod(Terms.line)  # for the strips
+    _white = 1  # in the strips
 
     def apply(self, effect: Effect, window: Window, covered: Value, filter: NoiseFilter | None) -> Value:
         terms = terms_of(effect.maps, effect.strength, white=self._white)
@@ -57,6 +57,9 @@ class _Floats(Pixels):
     def _strip(self, rows: slice) -> Value:
         return self.rgb[:, :, rows]
 
+    def _line(self, terms: Terms, rgb: Value) -> Line:
+        return terms.line(rgb)
+
     def _joined(self, parts: list[Value]) -> Value:
         return self.xp.concat([self.xp.clip(part, 0, 1) for part in parts], 2)
 
@@ -64,7 +67,7 @@ class _Floats(Pixels):
 class _Bytes(_Floats):
     """From (batch, height, width, 3). To part the channels is slow, so it is done as late as can be."""
 
-    _white, _line = 255, staticmethod(Terms.line_in_range)
+    _white = 255
 
     def __init__(self, levels: Value) -> None:
         self._levels, self.xp, self.size = levels, levels.xp, Size(levels.shape[2], levels.shape[1])
@@ -101,7 +104,7 @@ class _Bytes(_Floats):
     def apply(self, effect: Effect, window: Window, covered: Value, filter: NoiseFilter | None) -> Value:
         if filter or size_of(covered) != self.size or not self.xp.in_strips(self._levels):
             return super().apply(effect, window, covered, filter)
-        # Compared, the mask leaves the branch that finds it as bytes.
+        # `skip_unchosen` moves this comparison into the `If` that finds the mask, to copy out only bytes.
         general = super().apply(effect, window, covered > 0.5, None)
         terms = terms_of(effect.maps, effect.strength, white=self._white)
         return self.xp.either(covered, general, corrected_whole(self._levels, terms))
@@ -125,6 +128,9 @@ class _Bytes(_Floats):
 
     def _strip(self, rows: slice) -> Value:
         return _channels_first(self._levels[:, rows])
+
+    def _line(self, terms: Terms, rgb: Value) -> Line:
+        return terms.line_in_range(rgb)  # as bytes must be
 
     def _joined(self, parts: list[Value]) -> Value:
         rounded = (self.xp.clip(part + 0.5, 0, 255) for part in parts)  # The cast rounds down.

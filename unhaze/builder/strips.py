@@ -15,7 +15,8 @@ from unhaze.builder.values import Value
 from unhaze.picture.arrays import NUMPY, Array, Window, size_of
 from unhaze.picture.formula import Terms
 
-STRIP_PIXELS = 1 << 17
+# Smaller strips suit the cache, but are more nodes. Those of `corrected_whole` cost less to set up.
+STRIP_PIXELS, WHOLE_STRIP_PIXELS = 1 << 17, 1 << 16
 # ONNX Runtime transposes in blocks of 4x4, and otherwise value by value. So this many pixels are a row.
 PHASES = 4
 
@@ -58,7 +59,7 @@ def corrected_whole(levels: Value, terms: Terms) -> Value:
         return xp.reshape(xp.permute_dims(planes, (0, 2, 1)), (batch, count, width * 3))
 
     wide = terms.resized(across)
-    return xp.concat([*map(corrected, _rows(Size(width, height), STRIP_PIXELS // (2 * batch)))], 1)
+    return xp.concat([*map(corrected, _rows(Size(width, height), WHOLE_STRIP_PIXELS // batch))], 1)
 
 
 def _rows(size: Size, pixels: int) -> list[slice]:

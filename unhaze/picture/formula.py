@@ -1,7 +1,8 @@
 """What maps do to a pixel. Saved weights depend on this, and the kernels are tested against it.
 
 The maps ask for a change of `gain * rgb + offset + luma_gain * luma`. Luma takes its part of that as far as
-the limits below allow, and then gains `tone * luma * (1 - luma)`. Colour takes the rest, but near white.
+the limits below allow, and then gains `tone * luma * (1 - luma)`. Colour takes the rest, which fades out
+towards white.
 
 A graph makes a pass over the frame for each operator. So all that can be is worked out on the cells, as
 `Terms`, and as little as can be on three channels.
@@ -20,12 +21,12 @@ TOE, SHOULDER = 0.8, 0.6
 WHITE = 4.0
 # Colour changes less and less within 1 / FADE of white.
 FADE = 8.0
-# A luma's `room` is its distance from this, so that there is always some to divide by.
-_PAST_WHITE = 1 + 2.0**-20
-# Its new room is written as `_KEPT * room * (1 + more)`. Each limit is then a constant, of `more` for the
-# shoulder and for white, and of `room * more` for the toe.
+# A luma's `room` is its distance from white. Its new room is written as `_KEPT * room * (1 + more)`. Each
+# limit is then a constant, of `more` for the shoulder and for white, and of `room * more` for the toe.
 _KEPT = 1 - TOE
 _LEAST_MORE, _UNMOVED, _MOST_MORE = (share / _KEPT - 1 for share in (1 - SHOULDER, 1, 1 + WHITE))
+# Room is divided by, so some is added: next to nothing, or to save a pass, more than luma's rounding.
+_TINY, _PAST_WHITE = 1e-12, 1 + 2.0**-20
 
 
 class Line(NamedTuple):
@@ -50,7 +51,8 @@ class Line(NamedTuple):
 class Terms(NamedTuple):
     """Maps at one strength, for pixels that run from 0 to `white`. The first four may vary by place."""
 
-    # Those of plain maps, which have no more. Otherwise they are colour's, for each level of its fade.
+    # Plain maps have only these two. With limits they are colour's, and are yet to be multiplied by the room,
+    # up to that at which colour starts to fade.
     gain: Array
     offset: Array
     # The maps ask for a `more` of `slope + level / room`.
@@ -69,7 +71,7 @@ class Terms(NamedTuple):
         return self._replace(gain=gain, offset=offset, slope=slope, level=level)
 
     def line(self, rgb: Array) -> Line:
-        """For pixels of the terms' size. With maps of zeros, it changes no bit."""
+        """For pixels of the terms' size. It changes no bit of white, nor of any pixel with maps of zeros."""
         if not self.curve:
             return Line(self.gain, (self.offset,))
         luma = weighted(rgb, self.shares)
@@ -81,9 +83,9 @@ class Terms(NamedTuple):
         """The same but for rounding, and less work, if no pixel is past black or white."""
         if not self.curve:
             return Line(self.gain, (self.offset + added,))
-        luma, top = weighted(rgb, self.shares), self.white * _PAST_WHITE
-        gain, offset = self._faded(room := top - luma)
-        new = self._from_white(room, self.level) + (self.strength * top + added)
+        luma = weighted(rgb, self.shares)
+        gain, offset = self._faded(room := self.white * _PAST_WHITE - luma)
+        new = self._from_white(room, self.level / room) + (self.strength * self.white + added)
         return Line(gain, (offset, new - luma * (gain + self.strength)))
 
     def change_of_grey(self, luma: Array) -> Array:
@@ -96,16 +98,16 @@ class Terms(NamedTuple):
     def _room_and_step(self, luma: Array) -> tuple[Array, Array]:
         """The limits go by the nearest luma in range, and what is asked by the real one."""
         within = namespace(luma).clip(luma, 0, self.white)
-        room = self.white * _PAST_WHITE - within
-        new = self._from_white(room, self.level + (_UNMOVED - self.slope) * (luma - within))
+        room, level = self.white - within, self.level + (_UNMOVED - self.slope) * (luma - within)
+        new = self._from_white(room, level / (room + _TINY))
         return room, new + room * (1 + _UNMOVED) * (self.strength * _KEPT)
 
-    def _from_white(self, room: Array, level: Array) -> Array:
+    def _from_white(self, room: Array, level_over_room: Array) -> Array:
         """The new luma less white, times the strength."""
         assert self.curve
         xp, (linear, square) = namespace(room), self.curve
-        more = xp.clip(level / room + self.slope, _LEAST_MORE, _MOST_MORE)
-        new = xp.clip(room * more, 0.0, self.white * _PAST_WHITE * _UNMOVED) + room
+        more = xp.clip(level_over_room + self.slope, _LEAST_MORE, _MOST_MORE)
+        new = xp.clip(room * more, 0.0, self.white * _UNMOVED) + room
         return (new * square + linear) * new
 
 
@@ -114,16 +116,16 @@ def terms_of(maps: Maps, strength: Array = 1.0, shares: Sequence[float] = LUMA, 
     if maps.tone is None:
         return Terms(maps.gain * strength, maps.offset * (strength * white))
     gain, offset = (maps.gain + maps.luma_gain) / _KEPT, weighted(maps.offset, shares)
-    tone, top = maps.tone * (strength * _KEPT), white * _PAST_WHITE
+    tone = maps.tone * (strength * _KEPT)
     return Terms(
-        maps.gain * (strength * FADE / white),
-        (maps.offset - offset) * (strength * FADE),
-        gain + _UNMOVED,
-        gain * -top - offset * (white / _KEPT),
-        (tone - strength * _KEPT, tone * (-_KEPT / top)),
-        strength,
-        shares,
-        white,
+        gain=maps.gain * (strength * FADE / white),
+        offset=(maps.offset - offset) * (strength * FADE),
+        slope=gain + _UNMOVED,
+        level=(gain + offset / _KEPT) * -white,
+        curve=(tone - strength * _KEPT, tone * (-_KEPT / white)),
+        strength=strength,
+        shares=shares,
+        white=white,
     )
 
 

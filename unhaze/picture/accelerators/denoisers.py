@@ -117,9 +117,7 @@ class VectorDenoiser(PlaneDenoiser):
         return _means(sums, planes, picture.peak)
 
     def _hold(self, picture: Planes, before: Planes, index: int, block: Size, blocks: Array) -> None:
-        address = blocks.ctypes.data
-        planes = _struct(picture, before, index, block)
-        self._library.run("cpu_hold_still", (planes,), address, address + blocks.nbytes // 2)
+        self._library.run("cpu_hold_still", (_struct(picture, before, index, block),), blocks[0], blocks[1])
 
 
 class GpuDenoiser(Denoiser):
