@@ -1,5 +1,7 @@
 """Weights whose head gives maps, through every way of running them."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -70,6 +72,23 @@ def test_a_whole_frame_graph_a_tensor_and_an_array_agree(build, graph):
     np.testing.assert_array_equal(run_ours(whole, frame)[0], expected)
     onnx.checker.check_model(inner := make_graph(whole))
     assert [output.name for output in inner.graph.output] == ["clear", "maps"]
+
+
+def test_a_graph_for_the_cpu_keeps_the_networks_own_picture_but_does_not_run_it(build, graph, tmp_path):
+    whole, options = build("--model", graph, "--size", SIZE, "--io", "uint8"), onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    session = onnxruntime.InferenceSession(whole, options)
+    session.run(None, {"hazy": foggy(SIZE)[None]})
+    ran, nodes = Path(session.end_profiling()).read_text(), onnx.load(graph).graph.node
+    clear, maps = (next(node.name for node in nodes if name in node.output) for name in ("clear", "maps"))
+    assert f"{maps}_kernel_time" in ran
+    assert f"{clear}_kernel_time" not in ran
+    hazy = {"hazy": np.float32(foggy(WORKING).transpose(2, 0, 1)[None] / 255)}
+    found, expected = (
+        onnxruntime.InferenceSession(model).run(None, hazy)
+        for model in (make_graph(whole).SerializeToString(), graph)
+    )
+    assert all(map(np.array_equal, found, expected))
 
 
 def forks(path):

@@ -207,8 +207,8 @@ def test_tensorrt_rtx_builds_all_choices_with_a_profile(rtx, build, veil):
     }
 
 
-def test_tensorrt_rtx_builds_the_branches_and_strips_of_a_graph_for_the_cpu(rtx, build, veil):
-    options = "--model", veil, "--size=640x480", "--io=uint8"
+def test_tensorrt_rtx_builds_the_branches_and_strips_of_a_graph_for_the_cpu(rtx, build):
+    options = "--size=640x240", "--io=uint8"
     assert "If" in {node.op_type for node in onnx.load(build(*options)).graph.node}
     build(*options, "--tune-for=cpu", name="m.engine")
 

@@ -32,6 +32,27 @@ def skip_unchosen(graph: GraphProto, choices: Sequence[str], forks: Sequence[str
             _fork(graph, where)
 
 
+def skip_unread(graph: GraphProto, name: str, like: str) -> None:
+    """In place. ONNX Runtime would compute a tensor that nothing reads, so that goes into an untaken branch.
+
+    `like` is another tensor of its shape.
+    """
+    wanted, unread = {port.name for port in graph.output}, list[NodeProto]()
+    for node in reversed(graph.node):
+        if wanted.isdisjoint(node.output):
+            unread.insert(0, node)
+        else:
+            wanted.update(inputs_of(node))
+    never, then, otherwise = (f"{FRAME_SCOPE}/unread/{part}" for part in ("never", "then", "else"))
+    branches = {
+        "then_branch": _branch(graph, then, unread, {then: name}),
+        "else_branch": _branch(graph, otherwise, [_step("Identity", [like], otherwise)], {otherwise: name}),
+    }
+    next(node for node in branches["then_branch"].node if node.output[0] == name).output[0] = then
+    graph.initializer.append(helper.make_tensor(never, onnx.TensorProto.BOOL, [], [False]))
+    _replace(graph, unread, [_step("If", [never], name, **branches)])
+
+
 def _wheres(graph: GraphProto, condition: str) -> list[NodeProto]:
     """Those that can be made at once, since none reads what another has chosen."""
     wheres, later = [], set[str]()

@@ -6,7 +6,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from unhaze.base.info import PICTURE_REVISION, FrameInfo, GraphInfo, Host, Mode
-from unhaze.builder.branches import skip_unchosen
+from unhaze.builder.branches import skip_unchosen, skip_unread
 from unhaze.builder.integers import side_of
 from unhaze.builder.pixels import pixels_of
 from unhaze.builder.state import StateLayout
@@ -88,6 +88,8 @@ def whole_frame(
     del whole.graph.output[len(outer) :]
     if host == "cpu":
         skip_unchosen(whole.graph, xp.choices, xp.forks)
+        if info.runs_on_maps:
+            skip_unread(whole.graph, INNER[OUTPUT], INNER[INPUT])
     return described(whole, info.model_copy(update={"graph": built}))
 
 

@@ -83,6 +83,10 @@ def network_of(proto: onnx.ModelProto) -> onnx.ModelProto:
         raise InputError("another tool has rewritten this whole-frame graph; use the file that `build` wrote")
     hazy, *outputs = inner = [tensors[INNER[name]] for name in names]
     hazy.inputs.clear()
+    if (maker := outputs[0].inputs[0]).op == "If":  # A graph for a CPU keeps what it does not need there.
+        unread = maker.attrs.pop("then_branch")
+        unread.outputs[0].inputs[0].outputs = [maker.outputs.pop()]
+        graph.nodes += unread.nodes
     graph.inputs, graph.outputs = [hazy], outputs
     graph.cleanup()
     for tensor, name in zip(inner, names, strict=True):
