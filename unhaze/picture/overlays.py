@@ -73,7 +73,10 @@ def regions_overlay(pixels: Pixels, regions: Array | None, size: Size, crops: bo
 
 def search(known: Overlay, regions: Overlay, pixels: Pixels, size: Size) -> Overlay:
     """A new overlay if more is drawn than `known` has, and otherwise that one."""
-    xp, levels = pixels.xp, pixels.levels
+    xp = pixels.xp
+    if xp.decided(xp.min(pixels.samples, PICTURE) > BLACK / 255):  # as in most fog, which then needs no luma
+        return known
+    levels = pixels.levels
     drawn = find_drawn(levels)
     if size_of(regions.covered) == pixels.size:
         drawn = drawn & ~sampled(regions.covered, size_of(drawn))
