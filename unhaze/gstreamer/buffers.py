@@ -13,10 +13,12 @@ from gi.repository import Gst, GstVideo
 
 from unhaze.base.errors import UnhazeError
 from unhaze.base.info import Size
-from unhaze.picture.frames.frame import Colour, Frame, Plane, check_size, to_yuv
+from unhaze.picture.frames.frame import CACHE_LINE, Colour, Frame, Plane, check_size, to_yuv
 
 _DEFAULT_RATE = 30
 _READ_AND_WRITE = Gst.MapFlags.READ | Gst.MapFlags.WRITE
+_ALIGNED = Gst.AllocationParams()
+_ALIGNED.align = CACHE_LINE - 1  # a mask
 _OPAQUE = 0xFF000000
 _QUARTER_TURNS = {"90": 1, "180": 2, "270": 3}
 
@@ -55,7 +57,7 @@ class _Spares(ExitStack):
         wanted, held = ([(one.shape, one.dtype) for one in each] for each in (frame.planes, self._places))
         if wanted != held:
             return None
-        buffer = Gst.Buffer.new_allocate(None, self._size, None)
+        buffer = Gst.Buffer.new_allocate(None, self._size, _ALIGNED)
         mapped = self.enter_context(buffer.map_range(0, 1, _READ_AND_WRITE))
         _clear_padding(block := np.ndarray(self._size, np.uint8, mapped.data), self._places)
         self._made.append((buffer, planes := [place.view(block, place.offset) for place in self._places]))
@@ -191,7 +193,8 @@ def _clear_padding(block: Plane, places: list[_Place]) -> None:
     for place in sorted(places, key=lambda place: place.offset):
         block[end : place.offset] = 0
         end = place.offset + place.length
-        block[place.offset : end - place.row_bytes].reshape(-1, place.stride)[:, place.row_bytes :] = 0
+        if place.stride > (row_bytes := place.row_bytes):
+            block[place.offset : end - row_bytes].reshape(-1, place.stride)[:, row_bytes:] = 0
     block[end:] = 0
 
 

@@ -29,7 +29,7 @@ _LUMA_SHARES = {
     9: (0.2627, 0.0593),
     10: (0.2627, 0.0593),
 }
-_CACHE_LINE = 64  # bytes
+CACHE_LINE = 64  # bytes
 
 
 class Layout(IntEnum):
@@ -178,9 +178,9 @@ def aligned_like(plane: Plane) -> Plane:
 
 
 def _aligned(count: int, dtype: np.dtype[Any]) -> Plane:
-    memory = np.empty(count * dtype.itemsize + _CACHE_LINE, np.uint8)
+    memory = np.empty(count * dtype.itemsize + CACHE_LINE, np.uint8)
     # Through `data`, the result is the `base` of its own views, as `as_block` needs.
-    return np.frombuffer(memory.data, dtype, count, -memory.ctypes.data % _CACHE_LINE)
+    return np.frombuffer(memory.data, dtype, count, -memory.ctypes.data % CACHE_LINE)
 
 
 def as_block(planes: tuple[Plane, ...]) -> Plane | None:
