@@ -3,8 +3,9 @@
     python -m benchmarks.cpu [--footage VIDEO] [--model M] [--only PATTERN]
 
 Everything runs on one thread, cycling through 30 foggy 1080p frames, which no cache holds. Ours and the peer
-take turns, a cycle each, so that a change in the machine's load falls on both. Times are CPU time. Prints
-JSON, and exits 1 if a target is missed. `UNHAZE_SIMD` chooses another instruction set.
+take turns, a cycle each, so that a change in the machine's load falls on both. A time is CPU time: the mean
+over a cycle's frames, so that what is done only now and then counts too, and then the median over the cycles.
+Prints JSON, and exits 1 if a target is missed. `UNHAZE_SIMD` chooses another instruction set.
 """
 
 import argparse
@@ -66,14 +67,30 @@ class Way(NamedTuple):
     size: Size = FULL_HD
     format: Format = "bgr"
     wrap: Callable[[Plane], Any] = np.asarray
+    film: Callable[[list[Plane]], list[Plane]] = list  # makes other footage of the same
 
 
 def channels_first(rgb: Plane) -> torch.Tensor:
     return torch.from_numpy(rgb).permute(2, 0, 1).contiguous()
 
 
+def from_a_fixed_camera(pictures: list[Plane]) -> list[Plane]:
+    """Nothing moves, so noise reduction holds every pixel."""
+    rng, still = np.random.default_rng(0), pictures[0]
+    return [cv2.add(still, rng.integers(0, 3, still.shape, np.uint8)) for _ in pictures]
+
+
+def with_drawn_black(pictures: list[Plane]) -> list[Plane]:
+    """Bars, and a privacy mask."""
+    for picture in pictures:
+        picture[:, :120] = picture[:, -120:] = picture[200:400, 600:900] = 0
+    return pictures
+
+
 WAYS_IN = (
     Way("1080p array", 0.4),
+    Way("1080p array from a fixed camera", 0.4, film=from_a_fixed_camera),
+    Way("1080p array with bars and a mask", film=with_drawn_black),
     Way("320x180 array", 0.15, Size(320, 180)),
     Way("PIL image", 0.8, format="rgb", wrap=Image.fromarray),
     Way("uint8 tensor", 0.5, format="rgb", wrap=channels_first),
@@ -144,8 +161,12 @@ def beside_clahe(work: str, bgr: list[Frame], ours: Callable[[Frame], object], a
 
 def way_in(way: Way, dehaze: unhaze.Dehazer, bgr: list[Frame]) -> Race:
     @cache
+    def filmed() -> list[Plane]:
+        return way.film([cv2.resize(frame.planes[0], way.size) for frame in bgr])
+
+    @cache
     def given(frame: Frame) -> Any:
-        return way.wrap(to_array(frame.with_planes(cv2.resize(frame.planes[0], way.size)), way.format))
+        return way.wrap(to_array(frame.with_planes(filmed()[bgr.index(frame)]), way.format))
 
     def ours(frame: Frame) -> None:
         is_first = given.cache_info().currsize < len(bgr)
@@ -185,7 +206,7 @@ def run(race: Race, cycles: int) -> dict[str, Any]:
         return times
 
     turns = np.array([[*map(cycle, (race.ours, race.less, race.theirs))] for _ in range(cycles + 1)])[1:]
-    whole, part, theirs = map(float, np.median(turns, axis=(0, 2)))
+    whole, part, theirs = map(float, np.median(turns.mean(2), axis=0))
     ours = whole - part
     return {
         "work": race.work,

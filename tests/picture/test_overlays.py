@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.runtime.fakes import fake_dehazer, psnr, scene, yuv_frame
+from unhaze.picture import overlays
 from unhaze.picture.accelerators.host import FramePixels
 from unhaze.picture.drawn import find_drawn
 from unhaze.picture.frames.frame import Frame, to_bgr
@@ -147,3 +148,49 @@ def test_a_mask_is_kept_when_dusk_takes_its_edge_away():
         analysed = dehazer.observe(replace(first, planes=(np.uint8(first.planes[0] * light),), time=step))
     assert not has_drawn(analysed.frame)
     assert analysed.view.overlay.has_masks
+
+
+def frames_until_covered(pictures):
+    dehazer = fake_dehazer(every=1)
+    views = (dehazer.observe(Frame((one,), time=index / 30)).view for index, one in enumerate(pictures))
+    return next(index for index, view in enumerate(views) if view.overlay.covered.any())
+
+
+def past_a_dashboard(shift=0):
+    """Its black is ragged, and is not drawn."""
+    picture, heights = fog(), np.random.default_rng(0).integers(-25, 25, WIDTH // 6)
+    picture[np.arange(HEIGHT)[:, None] > 320 + shift + np.repeat(heights, 6)] = 0
+    return picture
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_is_switched_on_is_found_in_its_first_frame(kind):
+    assert frames_until_covered([fog()] * 5 + [with_drawn(fog(), kind)] * 40) == 5
+
+
+def test_a_small_mask_is_found_at_once_beside_the_scenes_own_black():
+    masked = past_a_dashboard()
+    masked[100:130, 200:260] = 0
+    assert frames_until_covered([past_a_dashboard()] * 5 + [masked] * 40) == 5
+
+
+def test_bars_are_found_while_a_picture_fades_in():
+    pictures = [np.uint8(with_drawn(fog(), "letterbox") * light) for light in np.linspace(0, 1, 90)]
+    seen = next(index for index, picture in enumerate(pictures) if has_drawn(Frame((picture,))))
+    assert seen <= frames_until_covered(pictures) <= seen + 7
+
+
+def test_a_mask_whose_edge_alone_comes_into_the_light_is_found_within_a_second():
+    lit, hidden = fog(), fog()
+    hidden[90:140, 190:270] = 15
+    lit[100:130, 200:260] = hidden[100:130, 200:260] = 0
+    assert 5 < frames_until_covered([hidden] * 5 + [lit] * 40) <= 30
+
+
+def test_the_scenes_own_black_is_searched_only_once_a_second(monkeypatch):
+    searches = []
+    monkeypatch.setattr(overlays, "find_drawn", lambda levels: searches.append(1) or find_drawn(levels))
+    dehazer = fake_dehazer(every=1)
+    for index in range(64):
+        dehazer.observe(Frame((past_a_dashboard(shift=index % 2 * 4),), time=index / 32))
+    assert len(searches) == 2

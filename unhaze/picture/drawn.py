@@ -37,6 +37,11 @@ def find_drawn(levels: Array) -> Array:
     )
 
 
+def is_much(samples: Array) -> Array:
+    """More than the changing text of a clock."""
+    return namespace(samples).share(samples) > LEAST_SHARE / 2
+
+
 def grow(mask: Array, reach: int = 1) -> Array:
     return namespace(mask).dilate(mask, reach, reach, reach, reach)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from unhaze.base.info import Size
 from unhaze.picture.arrays import PICTURE, Array, Window, arange, choose, namespace, size_of
-from unhaze.picture.drawn import BLACK, LEAST_SHARE, erode, find_drawn, grow
+from unhaze.picture.drawn import BLACK, erode, find_drawn, grow, is_much
 from unhaze.picture.mirror import Mirror, mirror_for, no_mirror
 from unhaze.picture.pixels import SAMPLES, Pixels, sample_grid, sampled
 
@@ -51,7 +51,7 @@ class Overlay(NamedTuple):
         """Whether its black has gone. Until then it holds, even when dusk has taken its edge away."""
         return choose(
             pixels.xp.any(self.black),
-            lambda: _is_much(self.black & (pixels.levels > BLACK)),
+            lambda: is_much(self.black & (pixels.levels > BLACK)),
             lambda: False,
         )
 
@@ -73,10 +73,7 @@ def regions_overlay(pixels: Pixels, regions: Array | None, size: Size, crops: bo
 
 def search(known: Overlay, regions: Overlay, pixels: Pixels, size: Size) -> Overlay:
     """A new overlay if more is drawn than `known` has, and otherwise that one."""
-    xp = pixels.xp
-    if xp.decided(xp.min(pixels.samples, PICTURE) > BLACK / 255):  # as in most fog, which then needs no luma
-        return known
-    levels = pixels.levels
+    xp, levels = pixels.xp, pixels.levels
     drawn = find_drawn(levels)
     if size_of(regions.covered) == pixels.size:
         drawn = drawn & ~sampled(regions.covered, size_of(drawn))
@@ -89,7 +86,7 @@ def search(known: Overlay, regions: Overlay, pixels: Pixels, size: Size) -> Over
         return _covering(covered, drawn, inside & (levels < BLACK), size, crops=True)
 
     # NumPy is slow to broadcast `&` over a mask of one number, and quick to compare with it.
-    return choose(_is_much(drawn > known.drawn), found, lambda: known)
+    return choose(is_much(drawn > known.drawn), found, lambda: known)
 
 
 def _covering(covered: Array, drawn: Array, black: Array, size: Size, crops: bool) -> Overlay:
@@ -130,8 +127,3 @@ def _window_around(covered: Array, multiple: int) -> Window:
     left, right = span(xp.min(covered, (2,)), xp.asarray(arange(width)), width)
     top, bottom = span(xp.min(covered, (3,)), xp.reshape(xp.asarray(arange(height)), (height, 1)), height)
     return Window(left, top, right, bottom)
-
-
-def _is_much(samples: Array) -> Array:
-    """More than the changing text of a clock."""
-    return namespace(samples).share(samples) > LEAST_SHARE / 2

@@ -16,6 +16,7 @@ from unhaze.picture.overlays import Overlay, regions_overlay, search
 from unhaze.picture.pixels import Pixels
 from unhaze.picture.smoothing import Average, Effect, Glide, first_average, is_cut, next_average
 from unhaze.picture.staleness import trusted
+from unhaze.picture.watch import Watch
 
 
 class Settings(NamedTuple):
@@ -71,6 +72,7 @@ class State(NamedTuple):
     failed: Array = False  # whether the latest estimate was not finite
     shown: Shown = Shown()
     schedule: Schedule = Schedule()
+    watch: Watch | None = None
     format: Hashable = None  # of the frames and their regions, as `restart` was told it
     all_covered: bool = False  # by the regions, so that there is nothing to estimate
 
@@ -82,11 +84,11 @@ def restart(
     size, crops = settings.working_size or pixels.size, settings.working_size is not None
     overlay = regions_overlay(pixels, regions, size, crops)
     all_covered = regions is not None and bool(regions.all())
-    return state._replace(regions=overlay, view=None, format=format, all_covered=all_covered)
+    return state._replace(regions=overlay, view=None, watch=None, format=format, all_covered=all_covered)
 
 
 def observe(state: State, pixels: Pixels, time: Array, settings: Settings, due: bool = True) -> State:
-    """Follow cuts and the overlay. Drawn black is looked for at a cut, and when an estimate is `due`."""
+    """Follow cuts and the overlay. Drawn black is looked for at a cut, and when a search is `due`."""
     state = state if state.regions else restart(state, pixels, settings)
     regions, last, size = state.regions, state.view, settings.working_size
     assert regions

@@ -17,6 +17,7 @@ from unhaze.picture.frames.regions import Regions, mask_of
 from unhaze.picture.maps import Maps
 from unhaze.picture.pixels import Pixels
 from unhaze.picture.steps import Schedule, Settings, Shown, State, View
+from unhaze.picture.watch import watched
 from unhaze.runtime.dehaze.controls import Defog
 from unhaze.runtime.dehaze.correctors import Corrector, Subject
 
@@ -154,12 +155,13 @@ class StreamDehazer:
         before = self.state
         schedule = before.schedule._replace(frames_since=before.schedule.frames_since + 1)
         due = settings.manual != schedule.manual or self._is_due(schedule, time)
-        after = steps.observe(before, pixels, time, settings, due)
+        watch, searches = watched(before.watch, pixels.samples, time) if due else (before.watch, False)
+        after = steps.observe(before, pixels, time, settings, searches)
         if due := (due or after.scene != before.scene) and not before.all_covered:
             schedule = Schedule(time, 0, settings.manual)
         with self._lock:  # An estimate may have arrived meanwhile.
             self.state = self.state._replace(
-                scene=after.scene, regions=after.regions, view=after.view, schedule=schedule
+                scene=after.scene, regions=after.regions, view=after.view, schedule=schedule, watch=watch
             )
         assert after.view
         return AnalysedFrame(frame, pixels, after.view, due, settings)
