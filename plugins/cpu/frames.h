@@ -37,6 +37,10 @@ inline uint8_t* row_of(const unhaze_frame& frame, int plane, int y) {
 
 // xsimd converts between types of different widths lane by lane, and the compiler's own vectors do it at
 // once.
+// The locality with which a source frame is prefetched. It then stays out of the last cache, where it would
+// push out the result, the frame before that and the network, all of which are needed again.
+constexpr int kPassing = 0;
+
 template <typename T, typename Batch>
 using Lanes = T __attribute__((ext_vector_type(Batch::size)));
 

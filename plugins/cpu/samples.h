@@ -144,7 +144,7 @@ struct Samples {
   int64_t ahead;  // bytes to what will be read a few rows on
 
   UNHAZE_INLINE Pair<V> read(const uint8_t* row) const {
-    prefetch(row + x * sizeof(T), kCount);
+    prefetch<kPassing>(row + x * sizeof(T), kCount);
     Stored samples;
     Stretch<T, kCount, Whole>::read(row, x, count, samples);
     return split(samples);
@@ -172,7 +172,7 @@ struct Samples {
 
   // Of a row with half as many samples.
   UNHAZE_INLINE V read_half(const uint8_t* row) const {
-    prefetch(row + x / 2 * sizeof(T), V::size);
+    prefetch<kPassing>(row + x / 2 * sizeof(T), V::size);
     if constexpr (kFixed<V>)
       return unhaze::read<T, Whole, V>(row, x / 2, count / 2) << 8 ^ V(INT16_MIN);
     else
@@ -188,7 +188,7 @@ struct Samples {
 
   // Of a row with three channels in turn. Compilers know these shuffles, and mostly have short forms.
   UNHAZE_INLINE std::array<Pair<V>, 3> read_packed(const uint8_t* row) const {
-    prefetch(row + 3 * x * sizeof(T), 3 * kCount);
+    prefetch<kPassing>(row + 3 * x * sizeof(T), 3 * kCount);
 #ifdef UNHAZE_PACKED_AVX2
     if constexpr (kFixed<V> && Whole) {
       const auto six = avx2::read_pairs(row + 3 * x);
@@ -231,8 +231,10 @@ struct Samples {
 
  private:
   // The processor's own prefetch does not look far enough ahead, at this much arithmetic.
+  template <int Locality = 3>
   UNHAZE_INLINE void prefetch(const uint8_t* from, int samples) const {
-    for (size_t line = 0; line < samples * sizeof(T); line += 64) __builtin_prefetch(from + ahead + line);
+    for (size_t line = 0; line < samples * sizeof(T); line += 64)
+      __builtin_prefetch(from + ahead + line, 0, Locality);
   }
 
   template <typename Batch, typename From>

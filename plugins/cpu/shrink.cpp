@@ -122,7 +122,7 @@ class PlaneShrinker {
     const int end = Channels * columns_;
     int x = 0;
     for (; x + kLine <= end; x += kLine) {
-      __builtin_prefetch(row + x * sizeof(T) + ahead);
+      __builtin_prefetch(row + x * sizeof(T) + ahead, 0, kPassing);
 #pragma unroll
       for (int i = 0; i < kLine; i += Batch::size) step.template operator()<true>(x + i, 0);
     }
@@ -155,7 +155,7 @@ class PlaneSampler {
 #pragma unroll
         for (int i = 0; i < kLanes; ++i) {
           const int start = starts_[x + (Whole ? i : std::min(i, count - 1))];
-          __builtin_prefetch(next + start, 0, 2);
+          __builtin_prefetch(next + start, 0, kPassing);
           T pixel[Channels];
           std::memcpy(pixel, row + start, sizeof pixel);
           for (int c = 0; c < Channels; ++c) channels[c][i] = pixel[c];
