@@ -1,4 +1,4 @@
-// The fused modules and the heads on cells as ONNX Runtime's custom operators.
+// The fused modules, convolutions and the heads on cells as ONNX Runtime's custom operators.
 //
 // Its wheels have no headers, so this states the little of its C ABI that is needed. That ABI only ever grows
 // at its end, and version 17 is in every release that unhaze supports.
@@ -56,6 +56,7 @@ Status* create_kernel(const Operator* op, const void*, const void* node, Kernel*
 Status* compute_module(Kernel* kernel, void* context);
 Status* compute_statistics(Kernel* kernel, void* context);
 Status* compute_airlight(Kernel* kernel, void* context);
+Status* compute_convolution(Kernel* kernel, void* context);
 
 // `OrtCustomOp`, followed by what tells ours apart.
 struct Operator {
@@ -65,7 +66,7 @@ struct Operator {
     const char* (*name)(const Operator*) = [](const Operator* op) { return op->name; };
     const char* (*provider)(const Operator*) = [](const Operator*) { return "CPUExecutionProvider"; };
     int (*input_type)(const Operator*, size_t) = [](const Operator* op, size_t i) {
-      return op->kind == UNHAZE_FOURIER_MIX && i == 3 ? kInt32 : kFloat;
+      return op->tables >> i & 1 ? kInt32 : kFloat;
     };
     size_t (*input_count)(const Operator*) = [](const Operator* op) { return op->inputs; };
     int (*output_type)(const Operator*, size_t) = [](const Operator*, size_t) { return kFloat; };
@@ -88,10 +89,11 @@ struct Operator {
   size_t inputs;  // of which a module's last two are `vectors` and `matrices`
   unhaze_module_kind kind = {};
   const char* attribute = nullptr;
+  unsigned tables = 0;  // a bit for each input that is int32
 };
 
 const Operator kOperators[] = {
-    {{}, "UnhazeFourierMix", 6, UNHAZE_FOURIER_MIX},
+    {{}, "UnhazeFourierMix", 6, UNHAZE_FOURIER_MIX, nullptr, 0b1000},
     {{}, "UnhazeChannelMix", 3, UNHAZE_CHANNEL_MIX},
     {{}, "UnhazeSemanticBridge", 4, UNHAZE_SEMANTIC_BRIDGE},
     {{}, "UnhazeFeedForward", 3, UNHAZE_FEED_FORWARD},
@@ -102,6 +104,7 @@ const Operator kOperators[] = {
      .attribute = "cell"},
     {{.run = compute_airlight}, "UnhazeAirlightSummary", 1},
     {{.run = compute_airlight}, "UnhazeAirlightHead", 2},
+    {{.run = compute_convolution}, "UnhazeConvolution", 5, {}, "taps", 0b110},
 };
 
 Status* create_kernel(const Operator* op, const void*, const void* node, Kernel** kernel) {
@@ -204,6 +207,28 @@ Status* compute_airlight(Kernel* kernel, void* context) {
       };
       status = is_head ? unhaze_cpu_airlight_head(rows, columns, own(statistics), own(outputs), output, room)
                        : unhaze_cpu_airlight_summary(rows, columns, own(statistics), output, room);
+    }
+    return status;
+  });
+}
+
+Status* compute_convolution(Kernel* kernel, void* context) {
+  unhaze_array pictures;
+  unhaze_convolution layer{};
+  int64_t given[4] = {}, shape[4] = {};
+  RETURN_IF_FAILED(read_input(context, 0, pictures, given));
+  RETURN_IF_FAILED(read_input(context, 1, layer.sources));
+  RETURN_IF_FAILED(read_input(context, 2, layer.targets));
+  RETURN_IF_FAILED(read_input(context, 3, layer.panels));
+  RETURN_IF_FAILED(read_input(context, 4, layer.bias, shape));
+  if (shape[0] != 1) return failure("the bias is not one picture");
+  layer.pixels = given[1] * given[2], layer.taps = kernel->attribute;
+  layer.inputs = given[3], layer.outputs = shape[3], shape[0] = given[0];
+  return fill_output(context, shape, unhaze_cpu_convolve_workspace(&layer), [&](float* output, void* room) {
+    unhaze_status status = UNHAZE_OK;
+    for (int64_t i = 0; i < shape[0] && !status; ++i) {
+      const float* picture = static_cast<const float*>(pictures.data) + i * layer.pixels * layer.inputs;
+      status = unhaze_cpu_convolve(&layer, picture, output + i * layer.bias.count, room);
     }
     return status;
   });

@@ -107,4 +107,18 @@ UNHAZE_API size_t unhaze_cpu_module_workspace(const unhaze_module* module);
 UNHAZE_API unhaze_status unhaze_cpu_module(const unhaze_module* module, const unhaze_threads* threads,
                                            float* output, void* workspace);
 
+/* A convolution of one FP32 picture, (pixels,inputs), whatever its stride and padding. `sources` is int32
+ * (rows,taps): the pixel under each tap, or -1 for zeros. A row makes one or more pixels of the output, as a
+ * pixel shuffle needs, and int32 `targets`, (rows,parts), has their places. `bias` has the output's shape,
+ * (rows x parts,outputs). The weights are (parts,panels,taps,inputs,UNHAZE_PANEL), filled up with zeros. */
+enum { UNHAZE_PANEL = 16 };
+typedef struct {
+  int64_t pixels, taps, inputs, outputs;
+  unhaze_array sources, targets, panels, bias;
+} unhaze_convolution;
+
+UNHAZE_API size_t unhaze_cpu_convolve_workspace(const unhaze_convolution* layer);
+UNHAZE_API unhaze_status unhaze_cpu_convolve(const unhaze_convolution* layer, const float* picture,
+                                             float* output, void* workspace);
+
 #endif

@@ -13,7 +13,14 @@ log = logging.getLogger(__name__)
 
 MAX_CACHED_GRAPHS = 32
 PACKAGE = Path(__file__).parents[1]
-_SOURCES = ("model/**/*.py", "export/**/*.py", "picture/*.py", "kernels/packing.py", "base/info.py")
+_SOURCES = (
+    "model/**/*.py",
+    "export/**/*.py",
+    "picture/*.py",
+    "kernels/fusable.py",
+    "kernels/packing.py",
+    "base/info.py",
+)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

@@ -14,6 +14,7 @@ import onnx_graphsurgeon as gs
 DOMAIN = "unhaze"
 # The first IR version whose functions state their tensors' shapes, and the last that ONNX Runtime 1.20 reads.
 FUNCTIONS_IR_VERSION = 10
+TO_CHANNELS_LAST, TO_CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def import_graph(proto: onnx.ModelProto) -> gs.Graph:

@@ -64,6 +64,8 @@ def test_a_preset_runs_fused_and_gives_pytorchs_result(preset, instruction_set, 
     with open_backend(preset, "onnxruntime") as backend, torch.no_grad():
         assert decibels(backend.infer(hazy.numpy()), load_network(preset)[0](hazy)) > 110
     expected = set() if instruction_set == cpu.NONE else {*FUSED[PRESETS[preset].architecture], *CELLS}
+    if expected and PRESETS[preset].architecture == "fourier-rwkv":
+        expected.add("UnhazeConvolution")
     assert list(map(set, opened_graphs)) == [expected]
 
 
@@ -96,7 +98,7 @@ def test_only_fp32_graphs_that_still_have_our_operators_are_fused():
     def fused(proto):
         return sum(node.domain == DOMAIN for node in lower_for_cpu(proto).graph.node)
 
-    assert fused(make_graph()) == fused(make_graph(lowering="plugins")) == 12
+    assert fused(make_graph()) == fused(make_graph(lowering="plugins")) == 27
     assert fused(make_graph(precision="fp16")) == fused(lower(make_graph(), "portable")) == 0
 
 
@@ -219,7 +221,7 @@ def test_a_cuda_provider_that_cannot_start_leaves_the_tuned_cpu(
 ):
     with_cuda(fault)
     assert not open_backend(backend="onnxruntime").on_gpu
-    assert set(opened_graphs[-1]) == {*FUSED["fourier-rwkv"], *CELLS}
+    assert set(opened_graphs[-1]) == {*FUSED["fourier-rwkv"], *CELLS, "UnhazeConvolution"}
     assert cause in caplog.text
 
 

@@ -5,16 +5,15 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from unhaze.export.fusion.cells import fuse_cells
+from unhaze.export.fusion.convolutions import fuse_convolutions
 from unhaze.export.fusion.originals import as_function, restore_modules
 from unhaze.export.fusion.patterns import PATTERNS, Module
 from unhaze.export.scopes import scope
-from unhaze.export.surgery import DOMAIN
+from unhaze.export.surgery import DOMAIN, TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from unhaze.kernels.fusable import worth_fusing
 from unhaze.kernels.packing import CpuPacker, Packer
 
 __all__ = ["fuse_for_cpu", "fuse_modules", "restore_modules"]
-
-TO_CHANNELS_LAST, TO_CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def fuse_modules(graph: gs.Graph) -> list[onnx.FunctionProto]:
@@ -37,6 +36,7 @@ def fuse_for_cpu(graph: gs.Graph) -> None:
             if module.is_plain(graph):
                 _replace(graph, module, CpuPacker)
     fuse_cells(graph)
+    fuse_convolutions(graph.cleanup())
     graph.cleanup()
 
 

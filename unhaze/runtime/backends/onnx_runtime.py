@@ -16,6 +16,7 @@ from unhaze.export.ports import FUSED_KEY
 from unhaze.export.runnable import runnable_graph, serialise
 from unhaze.kernels import cpu
 from unhaze.kernels.cuda import GpuError
+from unhaze.kernels.fusable import FEW_CELLS
 from unhaze.runtime.backends.base import GraphBackend
 
 if TYPE_CHECKING:
@@ -33,8 +34,6 @@ _DISABLED_OPTIMIZERS = [
     # It merges two Q/DQ pairs into one, and in 1.20 fails on an FP32 Q before an FP16 DQ.
     "DoubleQDQPairsRemover",
 ]
-# On so few, a node is done before a second thread would have woken.
-FEW_CELLS = 32 * 32
 
 
 class OnnxRuntimeError(UnhazeError):
