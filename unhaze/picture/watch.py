@@ -26,9 +26,14 @@ def watched(watch: Watch | None, samples: Array, time: float) -> tuple[Watch, bo
         black = green < BLACK / 255
         is_new = is_much(black) and (
             abs(xp.mean(green, PICTURE) - watch.light) > EDGE / 2 / 255
-            # The edges of the scene's own black move too, but only by a thin line from frame to frame.
-            or xp.any(erode(black & (watch.green > (BLACK + EDGE) / 255)))
+            or _has_solid_part(black & (watch.green > (BLACK + EDGE) / 255))
         )
         if not is_new:
             return Watch(green, watch.time, watch.light), False
     return Watch(green, time, xp.mean(green, PICTURE)), True
+
+
+def _has_solid_part(new_black: Array) -> bool:
+    """The edges of the scene's own black move too, but only by a thin line from frame to frame."""
+    xp = namespace(new_black)
+    return bool(xp.any(new_black) and xp.any(erode(new_black)))
