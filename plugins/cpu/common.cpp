@@ -1,5 +1,16 @@
 // Errors, and the choice of an instruction set.
-#include "vectors.h"
+#include "frames.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+const bool unhaze::is_amd = [] {
+  unsigned maker;
+  return __get_cpuid_max(0, &maker) && maker == signature_AMD_ebx;
+}();
+#else
+const bool unhaze::is_amd = false;
+#endif
 
 const char* unhaze_last_error() { return unhaze::last_error; }
 

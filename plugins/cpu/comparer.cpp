@@ -76,12 +76,11 @@ void Comparer::finish_bytes(float* shift, float* spread) const {
     const Words rises = static_cast<Words*>(changes_)[i], sizes = static_cast<Words*>(sizes_)[i];
     (in_twos(sizes) | in_twos(rises) << 32).store_aligned(sums + i * Longs::size);
   }
-  // As running totals, so that a block costs the same whatever its width.
-  for (int i = 1; i < width_ / 8; ++i) sums[i] += sums[i - 1];
-  uint64_t earlier = 0;
+  const uint64_t* own = sums;
   for (int column = 0, each = width_ / columns_ / 8; column < columns_; ++column) {
-    const uint64_t both = sums[(column + 1) * each - 1] - earlier;
-    earlier += both;
+    uint64_t both = 0;
+#pragma clang loop vectorize(disable) unroll(disable)
+    for (int i = 0; i < each; ++i) both += *own++;
     const int size = int(both), rise = int(both >> 32);
     shift[column] = rise - (size - rise);
     spread[column] = size;

@@ -9,7 +9,7 @@ namespace {
 constexpr int kWeightBits = 15;
 // It is rounded to this many steps. Finer ones let a little more of the noise through.
 constexpr int kWeightSteps = 128;
-constexpr int kAhead = 4096;  // bytes
+constexpr int kAhead = 8192;  // bytes
 
 // Rows of the widest type, each with a value for every sample of a plane's row.
 struct Rows {
@@ -61,22 +61,26 @@ template <typename T, typename W>
 void hold_row(uint8_t* now, uint8_t* before, int width, Holds<W> holds) {
   using Batch = xsimd::batch<T>;
   using Weights = std::conditional_t<std::is_integral_v<T>, Shorts, Floats>;
-  along_row<Batch::size>(0, width, [=]<bool Whole>(size_t x, int count) {
-    __builtin_prefetch(now + x * sizeof(T) + kAhead);
-    __builtin_prefetch(before + x * sizeof(T) + kAhead);
-    const auto own = [&](const W* row) { return Batch::load_unaligned(reinterpret_cast<const T*>(row) + x); };
-    const Batch a = read<T, Whole, Batch>(now, x, count), b = read<T, Whole, Batch>(before, x, count);
-    const Weights weight = xsimd::bitwise_cast<typename Weights::value_type>(own(holds.weights));
-    // Where things move, that spares writing the picture again.
-    if (xsimd::all(weight == Weights(0))) return write<T, Whole>(before, x, count, a);
-    const Batch rise = excess(a, b), fall = excess(b, a);  // One of them is 0.
-    const Batch size = rise | fall;
-    const Batch back =
-        share_of(excess(xsimd::min(size, own(holds.lower)), excess(size, own(holds.upper))), weight);
-    const Batch held = a - xsimd::min(back, rise) + xsimd::min(back, fall);
-    write<T, Whole>(now, x, count, held);
-    write<T, Whole>(before, x, count, held);
-  });
+  const auto prefetch = [=](size_t x) {
+    for (const uint8_t* row : {now, before}) __builtin_prefetch(row + x * sizeof(T) + kAhead);
+  };
+  along_lines<T, Batch::size>(
+      width, prefetch, [=]<bool Whole>(size_t x, int count) __attribute__((always_inline)) {
+        const auto own = [&](const W* row) {
+          return Batch::load_unaligned(reinterpret_cast<const T*>(row) + x);
+        };
+        const Batch a = read<T, Whole, Batch>(now, x, count), b = read<T, Whole, Batch>(before, x, count);
+        const Weights weight = xsimd::bitwise_cast<typename Weights::value_type>(own(holds.weights));
+        // Where things move, that spares writing the picture again.
+        if (xsimd::all(weight == Weights(0))) return write<T, Whole>(before, x, count, a);
+        const Batch rise = excess(a, b), fall = excess(b, a);  // One of them is 0.
+        const Batch size = rise | fall;
+        const Batch back =
+            share_of(excess(xsimd::min(size, own(holds.lower)), excess(size, own(holds.upper))), weight);
+        const Batch held = a - xsimd::min(back, rise) + xsimd::min(back, fall);
+        write<T, Whole>(now, x, count, held);
+        write<T, Whole>(before, x, count, held);
+      });
 }
 
 template <typename T, typename W = std::conditional_t<std::is_integral_v<T>, uint16_t, float>>

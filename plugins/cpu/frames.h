@@ -35,12 +35,16 @@ inline uint8_t* row_of(const unhaze_frame& frame, int plane, int y) {
   return row_at<uint8_t>(frame.planes[plane], frame.pitches[plane], y);
 }
 
+extern const bool is_amd;
+
+// An AMD processor can keep such a line out of its last cache, where it would push out the result, the frame
+// before that and the network. With the same hint, Intel's would keep it out of the second cache too.
+UNHAZE_INLINE void prefetch_source(const uint8_t* line) {
+  is_amd ? __builtin_prefetch(line, 0, 0) : __builtin_prefetch(line);
+}
+
 // xsimd converts between types of different widths lane by lane, and the compiler's own vectors do it at
 // once.
-// The locality with which a source frame is prefetched. It then stays out of the last cache, where it would
-// push out the result, the frame before that and the network, all of which are needed again.
-constexpr int kPassing = 0;
-
 template <typename T, typename Batch>
 using Lanes = T __attribute__((ext_vector_type(Batch::size)));
 
@@ -70,6 +74,19 @@ UNHAZE_INLINE void along_row(int begin, int end, Step step) {
   int x = begin;
   for (; x + Width <= end; x += Width) step.template operator()<true>(x, Width);
   if (x < end) step.template operator()<false>(x, end - x);
+}
+
+// The same for vectors of T. Before those of each whole line of the cache, it calls start_line(x).
+template <typename T, int Width>
+UNHAZE_INLINE void along_lines(int end, auto start_line, auto step) {
+  constexpr int kCount = kLine / sizeof(T);
+  int x = 0;
+  for (; x + kCount <= end; x += kCount) {
+    start_line(x);
+#pragma unroll
+    for (int i = 0; i < kCount; i += Width) step.template operator()<true>(x + i, Width);
+  }
+  along_row<Width>(x, end, step);
 }
 
 // Lane j of vector i becomes lane i of vector j.

@@ -144,7 +144,7 @@ struct Samples {
   int64_t ahead;  // bytes to what will be read a few rows on
 
   UNHAZE_INLINE Pair<V> read(const uint8_t* row) const {
-    prefetch<kPassing>(row + x * sizeof(T), kCount);
+    prefetch<true>(row + x * sizeof(T), kCount);
     Stored samples;
     Stretch<T, kCount, Whole>::read(row, x, count, samples);
     return split(samples);
@@ -172,7 +172,7 @@ struct Samples {
 
   // Of a row with half as many samples.
   UNHAZE_INLINE V read_half(const uint8_t* row) const {
-    prefetch<kPassing>(row + x / 2 * sizeof(T), V::size);
+    prefetch<true>(row + x / 2 * sizeof(T), V::size);
     if constexpr (kFixed<V>)
       return unhaze::read<T, Whole, V>(row, x / 2, count / 2) << 8 ^ V(INT16_MIN);
     else
@@ -188,7 +188,7 @@ struct Samples {
 
   // Of a row with three channels in turn. Compilers know these shuffles, and mostly have short forms.
   UNHAZE_INLINE std::array<Pair<V>, 3> read_packed(const uint8_t* row) const {
-    prefetch<kPassing>(row + 3 * x * sizeof(T), 3 * kCount);
+    prefetch<true>(row + 3 * x * sizeof(T), 3 * kCount);
 #ifdef UNHAZE_PACKED_AVX2
     if constexpr (kFixed<V> && Whole) {
       const auto six = avx2::read_pairs(row + 3 * x);
@@ -223,18 +223,21 @@ struct Samples {
     }(std::make_integer_sequence<int, 2 * kCount>(), std::make_integer_sequence<int, 3 * kCount>());
   }
 
-  // Brings these pixels of another row as far as the second cache.
+  // Prefetches these pixels of another row. A hint for the second cache alone was slower.
   UNHAZE_INLINE void fetch(const uint8_t* row, int channels = 1) const {
-    for (size_t line = 0; line < channels * kCount * sizeof(T); line += 64)
-      __builtin_prefetch(row + channels * x * sizeof(T) + line, 0, 2);
+    for (size_t line = 0; line < channels * kCount * sizeof(T); line += kLine)
+      __builtin_prefetch(row + channels * x * sizeof(T) + line);
   }
 
  private:
-  // The processor's own prefetch does not look far enough ahead, at this much arithmetic.
-  template <int Locality = 3>
+  // The processor's own prefetch does not look far enough ahead, at this much arithmetic. The terms then push
+  // those lines out of the first cache, so they are asked for again just before their turn.
+  template <bool OfSource = false>
   UNHAZE_INLINE void prefetch(const uint8_t* from, int samples) const {
-    for (size_t line = 0; line < samples * sizeof(T); line += 64)
-      __builtin_prefetch(from + ahead + line, 0, Locality);
+    for (size_t line = 0; line < samples * sizeof(T); line += kLine) {
+      OfSource ? prefetch_source(from + line + ahead) : __builtin_prefetch(from + line + ahead);
+      __builtin_prefetch(from + line + 320, 0, OfSource ? 0 : 3);
+    }
   }
 
   template <typename Batch, typename From>

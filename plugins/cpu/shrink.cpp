@@ -11,6 +11,21 @@ float overlap(int cell, int cells, int pixel, int pixels) {
   return float(std::max(to - from, 0)) / float(pixels);
 }
 
+// Asks for the lines of a plane in their order, since memory gives one stream of addresses twice as fast as
+// several.
+struct Fetcher {
+  const uint8_t* row;
+  int64_t pitch, bytes, x = 0;
+
+  UNHAZE_INLINE void fetch(int64_t lines) {
+#pragma nounroll
+    for (; lines > 0; --lines) {
+      prefetch_source(row + x);
+      if ((x += kLine) >= bytes) x = 0, row += pitch;
+    }
+  }
+};
+
 // Sums down each column first, which reads every sample once, and then along the sums.
 template <int Channels>
 class PlaneShrinker {
@@ -23,7 +38,6 @@ class PlaneShrinker {
         vectors_((Channels * (columns / width + 2) + kStep - 1) / kStep),
         sums_(arena.take(Channels * columns + (vectors_ + 1) * kLanes)),
         across_(arena.take(whole_vectors(width) * vectors_ * kLanes)),
-        inner_(arena.take<uint8_t>(Channels * columns * sizeof(float))),
         starts_(arena.take<int>(whole_vectors(width))) {}
 
   static constexpr bool kClipped = true;  // whether what comes of YUV is
@@ -32,14 +46,22 @@ class PlaneShrinker {
   void run(const unhaze_frame& frame, int plane, float* const (&outputs)[Channels], float scale) {
     weigh_columns(scale);
     std::fill_n(sums_ + Channels * columns_, vectors_ * kLanes, 0.f);
-    std::memset(inner_, 0, whole_vectors(Channels * columns_) * sizeof(float));
+    const int64_t bytes = Channels * columns_ * sizeof(T), lines = (bytes + kLine - 1) / kLine,
+                  steps = whole_vectors(width_) / kLanes;
     for (int y = 0; y < height_; ++y) {
+      // The next row of cells is fetched through both parts of the work on this one. Summing down sets the
+      // processor's own prefetch going too, which is all but enough for floats.
+      const int next = (y + 1) * rows_ / height_, coming = std::min(y + 2, height_) * rows_ / height_ - next;
+      Fetcher fetcher{row_of(frame, plane, next + 1 + kAhead / bytes), frame.pitches[plane], bytes};
+      const int early = (coming + 1) / (std::is_integral_v<T> ? 2 : 8),
+                late = ((coming - early) * lines + steps - 1) / steps;
       // 16 bits hold the sum of 257 bytes.
       if (sizeof(T) == 1 && rows_ / height_ <= 257)
-        sum_down<T, std::conditional_t<sizeof(T) == 1, uint16_t, Wide<T>>>(frame, plane, y);
+        sum_down<T, std::conditional_t<sizeof(T) == 1, uint16_t, Wide<T>>>(frame, plane, y, fetcher, early);
       else
-        sum_down<T, Wide<T>>(frame, plane, y);
+        sum_down<T, Wide<T>>(frame, plane, y, fetcher, early);
       along_row(0, width_, [&]<bool Whole>(int x, int count) {
+        fetcher.fetch(late);
         const auto totals = transposed(sums_across(x));
 #pragma unroll
         for (int c = 0; c < Channels; ++c) {
@@ -54,7 +76,7 @@ class PlaneShrinker {
 
  private:
   static constexpr int kStep = kWholePixels<Channels>;
-  static constexpr int kAhead = 8192;  // bytes, at the least
+  static constexpr int kAhead = 4096;  // bytes, at the least
 
   // For each of a vector's worth of cells, a vector whose lanes add up to its channels.
   UNHAZE_INLINE std::array<Floats, kLanes> sums_across(int first) const {
@@ -85,53 +107,51 @@ class PlaneShrinker {
     }
   }
 
-  // A row at a time, since memory gives one stream of addresses twice as fast as several. The rows between a
-  // cell's first and its last have one weight, so they are only added up, as `Sum`.
+  // The rows between a cell's first and its last have one weight, so they are only added up, as `Sum`. For
+  // each line's width of columns, it fetches `lines`.
   template <typename T, typename Sum>
-  void sum_down(const unhaze_frame& frame, int plane, int y) {
-    const int top = y * rows_ / height_, bottom = ((y + 1) * rows_ - 1) / height_;
-    const int64_t pitch = frame.pitches[plane], ahead = (kAhead / pitch + 1) * pitch;
-    uint8_t* const inner = inner_;
-    for (int i = top + 1; i < bottom; ++i) {
-      using Sums = xsimd::batch<Sum>;
-      along<T, Sums>(row_of(frame, plane, i), ahead, [=]<bool Whole>(int x, Sums samples) {
-        write<Sum, true>(inner, x, 0, read<Sum, true, Sums>(inner, x, 0) + samples);
-      });
-    }
+  UNHAZE_INLINE void sum_down(const unhaze_frame& frame, int plane, int y, Fetcher& fetcher,
+                              int lines) const {
+    using Sums = xsimd::batch<Sum>;
     using Batch = xsimd::batch<Wide<T>>;
-    const uint8_t* first = row_of(frame, plane, top);
+    constexpr int kCount = kLine / sizeof(T);
+    const int top = y * rows_ / height_, bottom = ((y + 1) * rows_ - 1) / height_;
+    const int64_t pitch = frame.pitches[plane];
+    const uint8_t *first = row_of(frame, plane, top), *last = row_of(frame, plane, bottom);
     const Floats above = overlap(y, height_, top, rows_), between = float(height_) / float(rows_),
                  below = bottom > top ? overlap(y, height_, bottom, rows_) : 0;
     float* const sums = sums_;
-    const int end = Channels * columns_;
-    along<T, Batch>(row_of(frame, plane, bottom), ahead, [=]<bool Whole>(int x, Batch last) {
+    const auto stretch = [&]<bool Whole, int Count>(int x, int count) __attribute__((always_inline)) {
+      std::array<Sums, Count / Sums::size> inner;
+      inner.fill(Sums(0));
+#pragma nounroll
+      for (const uint8_t* row = first + pitch; row < last; row += pitch) {
+#pragma unroll
+        for (size_t i = 0; i < inner.size(); ++i)
+          inner[i] += read<T, Whole, Sums>(row, x + i * Sums::size, count);
+      }
       const auto floats = [](Batch samples) { return xsimd::batch_cast<float>(samples); };
-      store(sums + x, floats(read<T, Whole, Batch>(first, x, end - x)) * above +
-                          floats(read<Sum, true, Batch>(inner, x, 0)) * between + floats(last) * below);
-      write<Sum, true>(inner, x, 0, Batch(0));
-    });
-  }
-
-  // Calls use<Whole>(x, samples) for each vector of a row.
-  template <typename T, typename Batch>
-  UNHAZE_INLINE void along(const uint8_t* row, int64_t ahead, auto use) const {
-    constexpr int kLine = 64 / sizeof(T);
-    const auto step = [&]<bool Whole>(int x, int count) __attribute__((always_inline)) {
-      use.template operator()<Whole>(x, read<T, Whole, Batch>(row, x, count));
+#pragma unroll
+      for (int i = 0; i < Count; i += kLanes) {
+        if (!Whole && i >= count) break;
+        const int own = std::min(count - i, kLanes);
+        const Batch middle = read<Sum, true, Batch>(reinterpret_cast<const uint8_t*>(inner.data()), i, 0);
+        store(sums + x + i, floats(read<T, Whole, Batch>(first, x + i, own)) * above +
+                                floats(middle) * between +
+                                floats(read<T, Whole, Batch>(last, x + i, own)) * below);
+      }
     };
     const int end = Channels * columns_;
     int x = 0;
-    for (; x + kLine <= end; x += kLine) {
-      __builtin_prefetch(row + x * sizeof(T) + ahead, 0, kPassing);
-#pragma unroll
-      for (int i = 0; i < kLine; i += Batch::size) step.template operator()<true>(x + i, 0);
-    }
-    along_row<Batch::size>(x, end, step);
+    for (; x + kCount <= end; x += kCount)
+      fetcher.fetch(lines), stretch.template operator()<true, kCount>(x, kCount);
+    along_row<Sums::size>(x, end, [&]<bool Whole>(int x, int count) {
+      stretch.template operator()<Whole, Sums::size>(x, count);
+    });
   }
 
   int height_, width_, rows_, columns_, vectors_;  // `vectors_` cover the widest cell
   float *sums_, *across_;
-  uint8_t* inner_;  // zeros, between one row of cells and the next
   int* starts_;
 };
 
@@ -149,13 +169,13 @@ class PlaneSampler {
     for (int x = 0; x < width_; ++x) starts_[x] = centre(x, width_, columns_) * Channels * sizeof(T);
     for (int y = 0; y < height_; ++y) {
       const uint8_t *row = row_of(frame, plane, centre(y, height_, rows_)),
-                    *next = row_of(frame, plane, centre(std::min(y + 2, height_ - 1), height_, rows_));
+                    *next = row_of(frame, plane, centre(std::min(y + 1, height_ - 1), height_, rows_));
       along_row(0, width_, [&]<bool Whole>(int x, int count) {
         Lanes<std::conditional_t<std::is_integral_v<T>, int32_t, float>, Floats> channels[Channels] = {};
 #pragma unroll
         for (int i = 0; i < kLanes; ++i) {
           const int start = starts_[x + (Whole ? i : std::min(i, count - 1))];
-          __builtin_prefetch(next + start, 0, kPassing);
+          prefetch_source(next + start);
           T pixel[Channels];
           std::memcpy(pixel, row + start, sizeof pixel);
           for (int c = 0; c < Channels; ++c) channels[c][i] = pixel[c];

@@ -17,6 +17,7 @@ using Floats = xsimd::batch<float>;
 using Ints = xsimd::batch<int32_t>;
 using Mask = Floats::batch_bool_type;
 constexpr int kLanes = Floats::size;
+constexpr int kLine = 64;  // bytes, of a cache
 
 constexpr int64_t whole_vectors(int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
 
@@ -48,7 +49,6 @@ class Arena {
   size_t size() const { return used_ + kLine; }
 
  private:
-  static constexpr size_t kLine = 64;
   uintptr_t start_;
   size_t used_ = 0;
 };
