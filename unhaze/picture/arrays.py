@@ -206,7 +206,8 @@ class NumpyArrays(EagerArrays):
             return pictures
         # One above the other, no cell spans two planes.
         rows = pictures.reshape(-1, width)
-        if height > size.height and height % size.height == 0:  # OpenCV would add them one value at a time.
+        # Unless both sides divide, OpenCV would add the rows one value at a time.
+        if width % size.width and height > size.height and height % size.height == 0:
             rows = self.mean(rows.reshape(-1, height // size.height, width), (1,))[:, 0]
         stacked = resize(rows, Size(size.width, batch * channels * size.height))
         return stacked.reshape(batch, channels, size.height, size.width)

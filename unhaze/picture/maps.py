@@ -28,7 +28,7 @@ class Maps(NamedTuple):
     def each(self, change: Callable[..., Array], *others: "Maps") -> "Maps":
         """`change` is given one part of these maps, and the same part of the others."""
         parts = zip(self, *others, strict=True)
-        return Maps(*(None if same[0] is None else change(*same) for same in parts))
+        return Maps._make([None if same[0] is None else change(*same) for same in parts])
 
     def towards(self, other: "Maps", share: Array, overall: Array = None) -> "Maps":
         """`share` may vary over a few cells. `overall` is then that of the parts which are one number."""
