@@ -129,9 +129,9 @@ def test_the_scenes_own_black_is_not_taken_for_drawn():
 
 
 def test_a_mask_that_comes_and_goes_leaves_no_trace():
-    masked = fog()
-    masked[100:130, 200:260] = 0
-    pictures = [fog()] * 8 + [masked] * 48 + [fog()] * 8
+    with_mask = fog()
+    with_mask[100:130, 200:260] = 0
+    pictures = [fog()] * 8 + [with_mask] * 48 + [fog()] * 8
     dehazer = fake_dehazer(by_the_darkest)
     results = [
         dehazer.process(Frame((picture,), time=index / 32)).planes[0]
@@ -150,10 +150,19 @@ def test_a_mask_is_kept_when_dusk_takes_its_edge_away():
     assert analysed.view.overlay.has_masks
 
 
-def frames_until_covered(pictures):
-    dehazer = fake_dehazer(every=1)
-    views = (dehazer.observe(Frame((one,), time=index / 30)).view for index, one in enumerate(pictures))
-    return next(index for index, view in enumerate(views) if view.overlay.covered.any())
+def covered_frames(pictures, every=1, period=1 / 30):
+    dehazer = fake_dehazer(every=every)
+    views = (dehazer.observe(Frame((one,), time=index * period)).view for index, one in enumerate(pictures))
+    return [index for index, view in enumerate(views) if view.overlay.covered.any()]
+
+
+def frames_until_covered(pictures, **pace):
+    return covered_frames(pictures, **pace)[0]
+
+
+def masked(picture, level=0, width=60):
+    picture[100:170, 200 : 200 + width] = level
+    return picture
 
 
 def past_a_dashboard(shift=0):
@@ -168,10 +177,25 @@ def test_what_is_switched_on_is_found_in_its_first_frame(kind):
     assert frames_until_covered([fog()] * 5 + [with_drawn(fog(), kind)] * 40) == 5
 
 
-def test_a_small_mask_is_found_at_once_beside_the_scenes_own_black():
-    masked = past_a_dashboard()
-    masked[100:130, 200:260] = 0
-    assert frames_until_covered([past_a_dashboard()] * 5 + [masked] * 40) == 5
+COMING = {
+    "beside a dashboard": [past_a_dashboard(), masked(past_a_dashboard())],
+    "fading in": [masked(fog(), level) for level in range(100, -1, -4)],
+    "wiping in": [masked(fog(), width=width) for width in range(0, 100, 8)],
+    "over something dark": [masked(fog(), 20), masked(fog())],
+    "with a tint": [fog(), masked(fog(), (0, 10, 0))],
+}
+
+
+@pytest.mark.parametrize("way", COMING)
+def test_a_mask_is_found_as_soon_as_a_still_would_show_it(way):
+    pictures = COMING[way][:1] * 5 + COMING[way] + COMING[way][-1:] * 40
+    seen = next(index for index, picture in enumerate(pictures) if has_drawn(Frame((picture,))))
+    assert frames_until_covered(pictures) == seen
+
+
+def test_a_mask_that_drops_out_between_two_estimates_is_back_at_the_next():
+    covered = covered_frames([masked(fog())] * 9 + [fog()] + [masked(fog())] * 40, every=4)
+    assert set(range(50)) - set(covered) == {9, 10, 11}
 
 
 def test_bars_are_found_while_a_picture_fades_in():
@@ -180,11 +204,11 @@ def test_bars_are_found_while_a_picture_fades_in():
     assert seen <= frames_until_covered(pictures) <= seen + 7
 
 
-def test_a_mask_whose_edge_alone_comes_into_the_light_is_found_within_a_second():
-    lit, hidden = fog(), fog()
-    hidden[90:140, 190:270] = 15
-    lit[100:130, 200:260] = hidden[100:130, 200:260] = 0
-    assert 5 < frames_until_covered([hidden] * 5 + [lit] * 40) <= 30
+@pytest.mark.parametrize(("period", "latest"), [(1 / 32, 33), (0, 5), (-1 / 32, 5)])
+def test_a_mask_whose_edge_alone_comes_into_the_light_is_found_whatever_the_clock_does(period, latest):
+    hidden = fog()
+    hidden[90:180, 190:270] = 15
+    assert 5 <= frames_until_covered([masked(hidden)] * 5 + [masked(fog())] * 40, period=period) <= latest
 
 
 def test_the_scenes_own_black_is_searched_only_once_a_second(monkeypatch):
@@ -192,5 +216,5 @@ def test_the_scenes_own_black_is_searched_only_once_a_second(monkeypatch):
     monkeypatch.setattr(overlays, "find_drawn", lambda levels: searches.append(1) or find_drawn(levels))
     dehazer = fake_dehazer(every=1)
     for index in range(64):
-        dehazer.observe(Frame((past_a_dashboard(shift=index % 2 * 4),), time=index / 32))
-    assert len(searches) == 2
+        dehazer.observe(Frame((past_a_dashboard(shift=index % 2 * 2),), time=index / 32))
+    assert len(searches) == 3  # the first frame, and then from the second on

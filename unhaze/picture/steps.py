@@ -84,7 +84,7 @@ def restart(
     size, crops = settings.working_size or pixels.size, settings.working_size is not None
     overlay = regions_overlay(pixels, regions, size, crops)
     all_covered = regions is not None and bool(regions.all())
-    return state._replace(regions=overlay, view=None, watch=None, format=format, all_covered=all_covered)
+    return state._replace(regions=overlay, view=None, format=format, all_covered=all_covered)
 
 
 def observe(state: State, pixels: Pixels, time: Array, settings: Settings, due: bool = True) -> State:

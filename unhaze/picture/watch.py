@@ -1,39 +1,39 @@
-"""When a stream is searched for drawn black. In a dark picture, a search costs twice as much as the network.
-
-The watch goes by the samples' green, which is most of their luma and takes no work.
-"""
+"""When a stream is searched for drawn black. In a dark picture, that costs more than the network."""
 
 from typing import NamedTuple
 
-from unhaze.picture.arrays import PICTURE, Array, namespace
-from unhaze.picture.drawn import BLACK, EDGE, erode, is_much
+from unhaze.picture.arrays import PICTURE, Array
+from unhaze.picture.colour import LUMA
+from unhaze.picture.drawn import BLACK, EDGE, LEAST_SHARE, is_much
+from unhaze.picture.pixels import Pixels
 
-# What comes to be seen slowly, as a mask does at dawn, waits this long at most.
+# What was black already and only gains an edge, as a mask does at dawn, waits this long at most.
 SEARCH_SECONDS = 1.0
+# The scene's own black, such as a dashboard, wavers by less than this factor.
+MORE_BLACK = 1.1
 
 
 class Watch(NamedTuple):
-    green: Array  # of the latest frame that was watched
-    # Of the latest that was searched.
+    """Of the latest search, and the black that is not known to be drawn."""
+
     time: float
-    light: Array
+    light: float  # in 8-bit levels
+    black: float  # its least share since then
 
 
-def watched(watch: Watch | None, samples: Array, time: float) -> tuple[Watch, bool]:
-    """The next watch, and whether to search: for new solid black, for other light, or by the time."""
-    xp, green = namespace(samples), samples[:, 1:2]
-    if watch and 0 <= time - watch.time < SEARCH_SECONDS:
-        black = green < BLACK / 255
-        is_new = is_much(black) and (
-            abs(xp.mean(green, PICTURE) - watch.light) > EDGE / 2 / 255
-            or _has_solid_part(black & (watch.green > (BLACK + EDGE) / 255))
+def watched(watch: Watch | None, pixels: Pixels, drawn: Array, time: float) -> tuple[Watch, bool]:
+    """The next watch, and whether to search: for more black, for other light on it, or by the time."""
+    xp, black, light = pixels.xp, 0.0, 0.0
+    if is_much(pixels.samples[:, 1:2] < BLACK / 255 / LUMA[1]):  # Most fog needs no luma to tell.
+        black, light = (
+            xp.share((pixels.levels < BLACK) > drawn).item(),
+            xp.mean(pixels.levels, PICTURE).item(),
         )
-        if not is_new:
-            return Watch(green, watch.time, watch.light), False
-    return Watch(green, time, xp.mean(green, PICTURE)), True
-
-
-def _has_solid_part(new_black: Array) -> bool:
-    """The edges of the scene's own black move too, but only by a thin line from frame to frame."""
-    xp = namespace(new_black)
-    return bool(xp.any(new_black) and xp.any(erode(new_black)))
+    if (
+        watch
+        and 0 < time - watch.time < SEARCH_SECONDS
+        and black < watch.black * MORE_BLACK + LEAST_SHARE / 2
+        and (black < LEAST_SHARE / 2 or abs(light - watch.light) < EDGE / 2)
+    ):
+        return Watch(watch.time, watch.light, min(black, watch.black)), False
+    return Watch(time, light, black), True

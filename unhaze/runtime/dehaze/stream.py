@@ -155,7 +155,9 @@ class StreamDehazer:
         before = self.state
         schedule = before.schedule._replace(frames_since=before.schedule.frames_since + 1)
         due = settings.manual != schedule.manual or self._is_due(schedule, time)
-        watch, searches = watched(before.watch, pixels.samples, time) if due else (before.watch, False)
+        watch, searches = before.watch, False
+        if due and before.view and settings.working_size:
+            watch, searches = watched(watch, pixels, before.view.overlay.drawn, time)
         after = steps.observe(before, pixels, time, settings, searches)
         if due := (due or after.scene != before.scene) and not before.all_covered:
             schedule = Schedule(time, 0, settings.manual)
