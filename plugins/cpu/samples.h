@@ -230,13 +230,15 @@ struct Samples {
   }
 
  private:
+  static constexpr int kSoon = 5 * kLine;
+
   // The processor's own prefetch does not look far enough ahead, at this much arithmetic. The terms then push
   // those lines out of the first cache, so they are asked for again just before their turn.
   template <bool OfSource = false>
   UNHAZE_INLINE void prefetch(const uint8_t* from, int samples) const {
     for (size_t line = 0; line < samples * sizeof(T); line += kLine) {
       OfSource ? prefetch_source(from + line + ahead) : __builtin_prefetch(from + line + ahead);
-      __builtin_prefetch(from + line + 320, 0, OfSource ? 0 : 3);
+      __builtin_prefetch(from + line + kSoon, 0, OfSource ? 0 : 3);
     }
   }
 

@@ -40,22 +40,20 @@ def _is_dense_and_small(node: gs.Node) -> bool:
 def _replace(build: Builder, node: gs.Node) -> None:
     weight, *own_bias = (tensor.values for tensor in node.inputs[1:])
     x, sources = _sources(node)
+    taps = np.flatnonzero(sources.max(0) > _ZEROS)  # The others only ever lie on padding.
     last, side = node, 1
     if (shuffle := _only_reader(node, "DepthToSpace")) and shuffle.attrs.get("mode") == "CRD":
         last, side = shuffle, shuffle.attrs["blocksize"]
-    (_, channels, height, width), taps = last.outputs[0].shape, np.flatnonzero(sources.max(0) > _ZEROS)
+    _, channels, height, width = last.outputs[0].shape
     places = np.arange(height * width).reshape(height // side, side, width // side, side).swapaxes(1, 2)
-    by_part = weight.reshape(channels, side * side, weight.shape[1], -1)[..., taps]
-    by_part = np.pad(by_part, [(0, -channels % _PANEL), *[(0, 0)] * 3])
-    panels = by_part.reshape(-1, _PANEL, *by_part.shape[1:]).transpose(2, 0, 4, 3, 1)
-    bias = np.zeros((1, height, width, channels), np.float32)
+    panels = _panels(weight.reshape(channels, side * side, weight.shape[1], -1)[..., taps])
+
+    bias = np.zeros((1, channels, height, width), np.float32)
     for values in own_bias:
-        bias.reshape(-1, channels)[places.reshape(-1, side * side)] = values.reshape(channels, -1).T
+        bias += np.tile(values.reshape(channels, side, side), (height // side, width // side))
     if (add := _only_reader(last, "Add")) and _is_for_any_picture(add.inputs[1]):
-        last, bias = (
-            add,
-            (bias.transpose(TO_CHANNELS_FIRST) + add.inputs[1].values).transpose(TO_CHANNELS_LAST),
-        )
+        last, bias = add, bias + add.inputs[1].values
+    bias = bias.transpose(TO_CHANNELS_LAST)
 
     build.prefix = node.name
     tables = (
@@ -69,15 +67,17 @@ def _replace(build: Builder, node: gs.Node) -> None:
     build("Transpose", result, perm=TO_CHANNELS_FIRST).inputs[0].outputs = [last.outputs.pop()]
 
 
+def _panels(weight: NDArray[np.float32]) -> NDArray[np.float32]:
+    """From (outputs, parts, inputs, taps), as `unhaze_convolution` has them."""
+    padded = np.pad(weight, [(0, -len(weight) % _PANEL), *[(0, 0)] * 3])
+    return padded.reshape(-1, _PANEL, *weight.shape[1:]).transpose(2, 0, 4, 3, 1)
+
+
 def _sources(node: gs.Node) -> tuple[gs.Tensor, NDArray[np.intp]]:
     """The picture before any padding, and for each place of the kernel the pixel under each of its taps."""
     x, paddings = node.inputs[0], [(node.attrs.get("pads", [0] * 4), "constant")]
-    if (
-        x.inputs
-        and (pad := x.inputs[0]).op == "Pad"
-        and len(pad.inputs) == 2
-        and _are_constant(pad.inputs[1:])
-    ):
+    pad = x.inputs[0] if x.inputs else node
+    if pad.op == "Pad" and len(pad.inputs) == 2 and _are_constant(pad.inputs[1:]):
         margins = pad.inputs[1].values.reshape(2, 4)
         if margins.min() >= 0 and not margins[:, :2].any():
             x, paddings = pad.inputs[0], [(margins[:, 2:], pad.attrs.get("mode", "constant")), *paddings]
