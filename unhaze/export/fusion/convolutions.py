@@ -4,6 +4,7 @@ ONNX Runtime's own take five nodes around each, to pad and to reorder, and those
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -75,7 +76,8 @@ def _panels(weight: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def _sources(node: gs.Node) -> tuple[gs.Tensor, NDArray[np.intp]]:
     """The picture before any padding, and for each place of the kernel the pixel under each of its taps."""
-    x, paddings = node.inputs[0], [(node.attrs.get("pads", [0] * 4), "constant")]
+    x = node.inputs[0]
+    paddings: list[tuple[Any, Any]] = [(node.attrs.get("pads", [0] * 4), "constant")]
     pad = x.inputs[0] if x.inputs else node
     if pad.op == "Pad" and len(pad.inputs) == 2 and _are_constant(pad.inputs[1:]):
         margins = pad.inputs[1].values.reshape(2, 4)
