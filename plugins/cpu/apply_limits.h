@@ -40,9 +40,12 @@ class Limits {
     return xsimd::none(Clipped ? (least < black_) | (most > near_white_) : most > near_white_);
   }
 
+  // Whether any colour fades at these lumas, in Q7.
+  UNHAZE_INLINE bool may_fade(V luma) const { return xsimd::any(luma > shifted<8, 7>(near_white_)); }
+
   // The change of a luma, plus `kToLevel` and `share` times that luma, in Q4. `asked` is what the maps would
-  // make of it without limits. Luma is Q8, and the share Q11.
-  template <bool Ordinary>
+  // make of it without limits. Luma is Q8, and the share Q11. With `Replaces`, the share is the strength.
+  template <bool Ordinary, bool Replaces = false>
   UNHAZE_INLINE V changed(V luma, V asked, V share) const {
     constexpr bool kBeyond = Clipped && !Ordinary;
     const V within = kBeyond ? xsimd::clip(luma, black_, white_) : luma;
@@ -54,6 +57,7 @@ class Limits {
              share * luma;
     }
     const V toned = times(times(limited, square_) + linear_, limited) + constant_;
+    if (Replaces && !kBeyond) return toned;
     return toned + (kBeyond ? times(share, luma) - times(strength_, within) : times(share - strength_, luma));
   }
 

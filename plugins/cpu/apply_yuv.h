@@ -109,13 +109,18 @@ class ApplyYuv {
           Interleaved ? samples.read(old_u) : Pair<V>{samples.read_half(old_u), samples.read_half(old_v)};
       Pair<V> result;
       if constexpr (Limited) {
-        const V minus_fade = limits.minus_fade(mean),
-                gain = V(in_bits<V>(1, 11)) - times(term(kGain), minus_fade);
+        const auto correct = [&](auto faded) __attribute__((always_inline)) {
+          const V gain = V(in_bits<V>(1, 11)) + faded(term(kGain));
 #pragma unroll
-        for (int c = 0; c < 2; ++c) {
-          const V offset = V(in_bits<V>(kToLevel<V>, 4)) - times(term(kOffsets + c), minus_fade);
-          result[c] = shifted<4, 0>(plus(times(gain, uv[c]), offset));
-        }
+          for (int c = 0; c < 2; ++c) {
+            const V offset = V(in_bits<V>(kToLevel<V>, 4)) + faded(term(kOffsets + c));
+            result[c] = shifted<4, 0>(plus(times(gain, uv[c]), offset));
+          }
+        };
+        if (limits.may_fade(mean))
+          correct([share = limits.minus_fade(mean)](V change) { return -times(change, share); });
+        else
+          correct([](V change) { return change; });
       } else {
         const V inputs[] = {shifted<7, 8>(mean), uv[0], uv[1]};
         const auto others = [&](int i, int j, int k) {
@@ -159,19 +164,21 @@ class ApplyYuv {
     const float peak = kFormats[source.layout].peak;
     const int64_t ahead = int64_t(4) * source.pitches[0];
     const Limits<V> limits = given;
+    const bool is_full = maps_.strength == 1;  // Then none of the old luma is mixed in.
 
     along_row<2 * V::size>(0, source.width, [=]<bool Whole>(int x, int count) __attribute__((always_inline)) {
       const Samples<V, T, Whole> samples{unsigned(x), unsigned(count), peak, ahead};
       const int lane = samples.x / 2;
       samples.fetch(earlier);
       Pair<V> pair = samples.read(from);
-      const auto correct = [&]<bool Ordinary>() __attribute__((always_inline)) {
+      const auto correct = [&]<bool Ordinary, bool Full = false>() __attribute__((always_inline)) {
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
           const V luma = pair[side], gain = terms.at(kGain, lane, side);
           if constexpr (Limited) {
             const V asked = plus(times(gain, luma), terms.at(kOffsets, lane, side));
-            pair[side] = shifted<4, 0>(limits.template changed<Ordinary>(luma, asked, in_bits<V>(1, 11)));
+            pair[side] =
+                shifted<4, 0>(limits.template changed<Ordinary, Full>(luma, asked, in_bits<V>(1, 11)));
           } else {
             const V own = times(gain, shifted<8, 7>(luma) + V(in_bits<V>(kMiddle<V>, 7)));
             pair[side] = shifted<4, 0>(plus(own, a_quarter_towards(near[side] + lane, far[side] + lane)));
@@ -179,7 +186,7 @@ class ApplyYuv {
         }
       };
       if (Limited && limits.are_ordinary(xsimd::min(pair[0], pair[1]), xsimd::max(pair[0], pair[1])))
-        correct.template operator()<true>();
+        is_full ? correct.template operator()<true, true>() : correct.template operator()<true>();
       else
         correct.template operator()<false>();
       samples.write(to, pair);
