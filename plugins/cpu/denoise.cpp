@@ -83,19 +83,33 @@ void hold_row(uint8_t* now, uint8_t* before, int width, Holds<W> holds) {
       });
 }
 
+// Gives a row of `width` elements the values of its blocks, which have `each`, in stores of `Count`.
+template <int Count, typename W>
+void spread_out(Holds<W> blocks, Holds<W> holds, int columns, int each, int width) {
+  const auto store = [=](int column, int x) {
+    std::fill_n(holds.weights + x, Count, W(blocks.weights[column]));
+    std::fill_n(holds.lower + x, Count, W(blocks.lower[column]));
+    std::fill_n(holds.upper + x, Count, W(blocks.upper[column]));
+  };
+  // From the blocks' ends to their starts. What passes a block's end is overwritten by the next block.
+  for (int x = (each - 1) / Count * Count; x >= 0; x -= Count) {
+#pragma clang loop vectorize(disable)
+    for (int column = 0; column < columns; ++column) store(column, column * each + x);
+  }
+  for (int x = columns * each; x < width; x += Count) store(columns - 1, x);
+}
+
 template <typename T, typename W = std::conditional_t<std::is_integral_v<T>, uint16_t, float>>
 void hold(const unhaze_planes p, Rows rows, const float* weight, const float* limit) {
-  using Batch = xsimd::batch<W>;
   constexpr bool kWhole = std::is_integral_v<T>;
   constexpr int kShared = sizeof(T) == 1 ? 2 : 1;  // samples to an element of `holds`
   const Holds<W> blocks{rows.as<W>(0), rows.as<W>(1), rows.as<W>(2)},
       holds{rows.as<W>(3), rows.as<W>(4), rows.as<W>(5)};
   const int columns = p.width / p.block_width, each = p.block_width / kShared;
-  const auto spread_out = [=](int column, int x) {
-    Batch(blocks.weights[column]).store_unaligned(holds.weights + x);
-    Batch(blocks.lower[column]).store_unaligned(holds.lower + x);
-    Batch(blocks.upper[column]).store_unaligned(holds.upper + x);
-  };
+  // For a narrow block, most of a whole vector would be overwritten, and would straddle two lines of the
+  // cache.
+  constexpr int kFew = 16 / sizeof(W);
+  const auto spread = each <= kFew ? spread_out<kFew, W> : spread_out<xsimd::batch<W>::size, W>;
   for (int y = 0; y < p.height; ++y) {
     if (y % p.block_height == 0 && y + p.block_height <= p.height) {
       for (int column = 0; column < columns; ++column, ++weight, ++limit) {
@@ -108,12 +122,7 @@ void hold(const unhaze_planes p, Rows rows, const float* weight, const float* li
         blocks.lower[column] = lower * both;
         blocks.upper[column] = (end - lower) * both;
       }
-      // From the blocks' ends to their starts. What passes a block's end is overwritten by the next block.
-      for (int x = (each - 1) / Batch::size * Batch::size; x >= 0; x -= Batch::size) {
-#pragma clang loop vectorize(disable)
-        for (int column = 0; column < columns; ++column) spread_out(column, column * each + x);
-      }
-      for (int x = columns * each; x * kShared < p.width; x += Batch::size) spread_out(columns - 1, x);
+      spread(blocks, holds, columns, each, (p.width + kShared - 1) / kShared);
     }
     hold_row<T>(row_at<uint8_t>(p.now, p.pitch, y), row_at<uint8_t>(p.before, p.before_pitch, y), p.width,
                 holds);
