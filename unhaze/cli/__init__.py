@@ -62,6 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is not None:
         with redirect_stderr(Messages(sys.stderr, argv)):
             return _run(argv)
+    # From NumPy's import, a thread on each core waits for work by spinning: for 2²⁰ cycles then, not 0.1 s.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     reopen_closed()
     sys.stderr = Messages(sys.stderr, argv := sys.argv[1:])  # for good, so that it takes a last traceback too
     status = _run(argv)
