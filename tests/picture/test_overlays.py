@@ -179,6 +179,7 @@ def test_what_is_switched_on_is_found_in_its_first_frame(kind):
 
 COMING = {
     "beside a dashboard": [past_a_dashboard(), masked(past_a_dashboard())],
+    "small, beside a dashboard": [past_a_dashboard(), masked(past_a_dashboard(), width=20)],
     "fading in": [masked(fog(), level) for level in range(100, -1, -4)],
     "wiping in": [masked(fog(), width=width) for width in range(0, 100, 8)],
     "over something dark": [masked(fog(), 20), masked(fog())],
@@ -196,6 +197,12 @@ def test_a_mask_is_found_as_soon_as_a_still_would_show_it(way):
 def test_a_mask_that_drops_out_between_two_estimates_is_back_at_the_next():
     covered = covered_frames([masked(fog())] * 9 + [fog()] + [masked(fog())] * 40, every=4)
     assert set(range(50)) - set(covered) == {9, 10, 11}
+
+
+def test_a_small_mask_that_blinks_beside_a_dashboard_is_covered_whenever_it_is_there():
+    shown = [index % 6 < 4 for index in range(24)]
+    pictures = [masked(past_a_dashboard(), width=20 * is_there) for is_there in shown]
+    assert covered_frames(pictures) == np.flatnonzero(shown).tolist()
 
 
 def test_bars_are_found_while_a_picture_fades_in():
