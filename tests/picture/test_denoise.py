@@ -12,7 +12,13 @@ import unhaze
 from tests.picture.test_overlays import by_the_darkest
 from tests.runtime.dehaze.test_regions import LAYOUTS
 from tests.runtime.fakes import FakeBackend, fake_dehazer, scene, use_fake
+from unhaze.picture.arrays import Window
+from unhaze.picture.denoise import NoiseFilter
 from unhaze.picture.frames.frame import Frame
+from unhaze.picture.maps import Maps
+from unhaze.picture.pixels import Pixels
+from unhaze.picture.smoothing import Effect
+from unhaze.picture.yuv import Yuv, YuvPixels
 from unhaze.runtime.api.formats import to_array
 from unhaze.runtime.dehaze.correctors import CpuCorrector
 from unhaze.runtime.dehaze.gpu import GpuCorrector
@@ -52,6 +58,19 @@ def test_a_still_scene_flickers_no_more_than_its_input_unless_told():
 def test_with_no_gain_nothing_is_held():
     clip = filmed([fog()] * 5)
     assert np.array_equal(results(clip, lambda rgb: rgb), clip)
+
+
+@pytest.mark.parametrize("kind", ["rgb", "yuv"])
+def test_the_definitions_remember_what_was_shown_and_nothing_past_black(kind):
+    """As the kernels do. A pixel that had gone far past it would not be held."""
+    one = np.ones((1, 1, 16, 16), np.float32)
+    effect = Effect(Maps(one * 3, one.repeat(3, 1) * -2), np.float32(1))
+    if kind == "rgb":
+        pixels = Pixels(one.repeat(3, 1) * 0.1)
+    else:
+        pixels = YuvPixels(Yuv(one * 40, one[:, :, :8, :8].repeat(2, 1) * 128), Frame((np.uint8(one[0, 0]),)))
+    pixels.apply(effect, Window(0, 0, 16, 16), one < 0, filter := NoiseFilter(effect, None, True))
+    assert not filter.after.picture[0].any()
 
 
 def test_a_faint_walker_neither_fades_nor_trails():

@@ -47,7 +47,7 @@ class _Floats(Pixels):
         parts = [corrected(*strip) for strip in strips(covered, window)]
         if filter is None:
             return self._joined(parts)
-        result = self.xp.concat(parts, 2) * (1 / self._white)
+        result = self.xp.clip(self.xp.concat(parts, 2) * (1 / self._white), 0, 1)
         held = filter(Denoiser(), result, self.size)
         return self._joined([(held + (result - held) * covered) * self._white])
 

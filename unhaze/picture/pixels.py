@@ -48,10 +48,12 @@ class Pixels:
         return small
 
     def apply(self, effect: Effect, window: Window, covered: Array, filter: NoiseFilter | None) -> Array:
-        """The frames with the effect, except where they are covered. They are not clipped."""
+        """The frames with the effect, except where they are covered. Only the filter's are clipped."""
         xp, rgb = self.xp, self.rgb
         result = xp.where(covered, rgb, apply(effect.maps, rgb, effect.strength, window))
-        return xp.where(covered, rgb, filter(Denoiser(), result, self.size)) if filter else result
+        if not filter:
+            return result
+        return xp.where(covered, rgb, filter(Denoiser(), xp.clip(result, 0, 1), self.size))
 
     def finished(self, result: Array | None) -> Array:
         """What `apply` gave, or with None the frames as they came, within their range."""

@@ -48,14 +48,17 @@ class YuvPixels(Pixels):
     def apply(self, effect: Effect, window: Window, covered: Array, filter: NoiseFilter | None) -> Yuv:
         result = self.corrected(self.planes, effect, window)
         if filter:
-            result = filter(_YuvDenoiser(), result, self.size)
+            result = filter(_YuvDenoiser(), self._clipped(result), self.size)
         masks = (self.xp.asarray(mask) for mask in (covered, covered[:, :, ::2, ::2]))
         return Yuv(
             *(new + (old - new) * mask for old, new, mask in zip(self.planes, result, masks, strict=True))
         )
 
     def finished(self, result: Yuv | None) -> Array:
-        return Yuv(*(self.xp.clip(plane, 0, 255) for plane in result or self.planes))
+        return self._clipped(result or self.planes)
+
+    def _clipped(self, planes: Yuv) -> Yuv:
+        return Yuv(*(self.xp.clip(plane, 0, 255) for plane in planes))
 
     def _as_rgb(self, y: Array, uv: Array) -> Array:
         return transform(self.xp.concat([y, uv], 1), self.to_rgb)
