@@ -152,7 +152,8 @@ def races(bgr: list[Frame], model: str | None) -> Iterator[Race]:
     for way in WAYS_IN:
         with unhaze.Dehazer(model, format=way.format, backend="onnxruntime") as dehaze:
             yield way_in(way, dehaze, bgr)
-    yield whole_frame_graph(bgr, model)
+    yield whole_frame_graph(bgr, model, Way("uint8", 3))
+    yield whole_frame_graph(bgr, model, Way("with bars and a mask", film=with_drawn_black))
 
 
 def beside_clahe(work: str, bgr: list[Frame], ours: Callable[[Frame], object], at_most: float | None) -> Race:
@@ -177,7 +178,7 @@ def way_in(way: Way, dehaze: unhaze.Dehazer, bgr: list[Frame]) -> Race:
     return beside_clahe(f"Dehazer, {way.name}", bgr, ours, way.at_most)
 
 
-def whole_frame_graph(bgr: list[Frame], model: str | None) -> Race:
+def whole_frame_graph(bgr: list[Frame], model: str | None, way: Way) -> Race:
     @cache
     def session() -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
@@ -188,12 +189,12 @@ def whole_frame_graph(bgr: list[Frame], model: str | None) -> Race:
 
     @cache
     def given(frame: Frame) -> dict[str, Plane]:
-        return {"hazy": to_array(frame, "rgb")[None]}
+        return {"hazy": way.film([to_array(frame, "rgb").copy()])[0][None]}
 
     def ours(frame: Frame) -> None:
         session().run(None, given(frame))
 
-    return beside_clahe("the whole-frame graph in plain ONNX Runtime, uint8", bgr, ours, 3)
+    return beside_clahe(f"the whole-frame graph in plain ONNX Runtime, {way.name}", bgr, ours, way.at_most)
 
 
 def run(race: Race, cycles: int) -> dict[str, Any]:
