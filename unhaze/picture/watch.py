@@ -20,7 +20,7 @@ class Watch(NamedTuple):
     light: float  # in 8-bit levels
     black: float  # its least share since then
     dark: Array  # a mask of the samples at which the scene's own may show
-    drawn: Array  # what was known
+    drawn: Array  # the overlay's own mask; any other means that `dark` is stale, or of another size
 
 
 def watched(watch: Watch | None, pixels: Pixels, drawn: Array, time: float) -> tuple[Watch, bool]:
